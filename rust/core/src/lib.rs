@@ -1,0 +1,7 @@
+//! The mathematics of curvexp. Each module uses only those listed before it.
+
+pub mod error;
+
+pub mod numerics;
+
+pub use error::{Error, Result};

@@ -1,0 +1,6 @@
+//! SIMD, elementary and special functions, linear algebra, random numbers and threads.
+
+pub mod elementary;
+pub mod random;
+pub mod simd;
+pub mod threads;

@@ -1,0 +1,88 @@
+//! Run-time SIMD dispatch, and loops over slices.
+//!
+//! A kernel is written once, as an `#[inline(always)]` function generic over `S: Simd`, and
+//! entered through [`vectorized!`]. Whatever it calls on vectors must be inlined too, closures
+//! included, or that part is compiled for the baseline instruction set.
+
+use std::sync::LazyLock;
+
+use fearless_simd::Level;
+pub use fearless_simd::prelude::*;
+pub use fearless_simd::{dispatch, f64x8, mask64x8, u64x8};
+
+/// Doubles in one vector. On AVX2 that is two registers, which hides the latency of Horner's rule.
+pub const LANES: usize = 8;
+
+/// A vector of [`LANES`] doubles.
+pub type V<S> = f64x8<S>;
+
+/// The best instruction set of this CPU, or the baseline if `CURVEXP_SIMD=baseline`.
+pub fn level() -> Level {
+    static LEVEL: LazyLock<Level> = LazyLock::new(|| match std::env::var("CURVEXP_SIMD") {
+        Ok(name) if name == "baseline" => Level::baseline(),
+        _ => Level::new(),
+    });
+    *LEVEL
+}
+
+/// Evaluates an expression with `simd` bound to the token of [`level`].
+#[macro_export]
+macro_rules! vectorized {
+    ($simd:pat => $body:expr) => {
+        $crate::numerics::simd::dispatch!($crate::numerics::simd::level(), $simd => $body)
+    };
+}
+
+/// `value` in every lane, for the instruction set of `like`.
+#[inline(always)]
+pub fn splat<S: Simd>(like: V<S>, value: f64) -> V<S> {
+    V::splat(like.simd, value)
+}
+
+/// The first [`LANES`] values of a slice, with `padding` in lanes past its end.
+#[inline(always)]
+pub fn load<S: Simd>(simd: S, values: &[f64], padding: f64) -> V<S> {
+    match values.first_chunk() {
+        Some(chunk) => V::load_array_ref(simd, chunk),
+        None => {
+            let mut chunk = [padding; LANES];
+            chunk[..values.len()].copy_from_slice(values);
+            V::load_array(simd, chunk)
+        }
+    }
+}
+
+/// Writes as many lanes as fit at the start of `out`.
+#[inline(always)]
+pub fn store<S: Simd>(vector: V<S>, out: &mut [f64]) {
+    match out.first_chunk_mut() {
+        Some(chunk) => vector.store_array(chunk),
+        None => out.copy_from_slice(&vector.to_array()[..out.len()]),
+    }
+}
+
+/// Replaces every value by a kernel's result. Spare lanes repeat a value, so that they take no
+/// branch that the real ones do not.
+#[inline(always)]
+pub fn map<S: Simd>(simd: S, values: &mut [f64], mut kernel: impl FnMut(V<S>) -> V<S>) {
+    for chunk in values.chunks_mut(LANES) {
+        store(kernel(load(simd, chunk, chunk[0])), chunk);
+    }
+}
+
+/// Applies a scalar function lane by lane, for functions too rare to deserve a kernel.
+#[inline(always)]
+pub fn lanewise<S: Simd>(x: V<S>, function: impl Fn(f64) -> f64) -> V<S> {
+    V::load_array(x.simd, x.to_array().map(function))
+}
+
+/// The polynomial with these coefficients, constant term first.
+#[inline(always)]
+pub fn polynomial<S: Simd>(x: V<S>, coefficients: &[f64]) -> V<S> {
+    let (&leading, rest) = coefficients.split_last().expect("a polynomial has a coefficient");
+    let mut sum = splat(x, leading);
+    for &coefficient in rest.iter().rev() {
+        sum = sum.mul_add(x, coefficient);
+    }
+    sum
+}
