@@ -3,4 +3,6 @@
 pub mod elementary;
 pub mod random;
 pub mod simd;
+pub mod sobol;
+pub mod special;
 pub mod threads;
