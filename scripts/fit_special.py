@@ -118,12 +118,12 @@ def main():
             4e-15,
         ),
         fit(
-            "I0_NEAR",
-            "(I_0(x) - 1) / x^2 in x^2, for x up to 12",
-            lambda y: (mp.besseli(0, mp.sqrt(y)) - 1) / y,
-            chebyshev(0, 144),
-            12,
-            0,
+            "LN_I0_NEAR",
+            "ln I_0(x) / x^2 in x^2, for x up to 12",
+            lambda y: mp.log(mp.besseli(0, mp.sqrt(y))) / y,
+            chebyshev(0, mp.log(25), lambda u: 6 * mp.expm1(u)),
+            8,
+            8,
             2e-14,
         ),
         fit(

@@ -4,7 +4,7 @@ use std::f64::consts::LN_2;
 
 use super::debye::{self, Point, Series};
 use super::gamma::ln_factorial;
-use super::{LN_SQRT_TAU, at_most, bessel_zero};
+use super::{LN_SQRT_TAU, bessel_zero, unscale};
 use crate::numerics::elementary::{ln, ln1p};
 use crate::numerics::simd::*;
 
@@ -19,7 +19,8 @@ pub fn ln_power_series<S: Simd>(order: V<S>, x: V<S>) -> V<S> {
     let scale = splat(x, 1.0) / (order + 1.0);
     let first = x * x * 0.25 * scale;
     let (mut numerator, mut denominator) = (splat(x, 1.0), splat(x, 1.0));
-    for k in (2..16).rev().map(f64::from) {
+    for k in (2..16).rev() {
+        let k = f64::from(k);
         denominator *= scale.mul_add(k * (k - 1.0), k);
         numerator = numerator.mul_add(first, denominator);
     }
@@ -64,9 +65,12 @@ impl Collapsed {
         let square = p * p;
         let (fourth, mut sums) = (square * square, [splat(p, 0.0); 4]);
         for group in self.coefficients[..self.len].as_chunks::<4>().0.iter().rev() {
-            for (sum, &coefficient) in sums.iter_mut().zip(group) {
-                *sum = sum.mul_add(fourth, coefficient);
-            }
+            sums = [
+                sums[0].mul_add(fourth, group[0]),
+                sums[1].mul_add(fourth, group[1]),
+                sums[2].mul_add(fourth, group[2]),
+                sums[3].mul_add(fourth, group[3]),
+            ];
         }
         sums[3].mul_add(p, sums[2]).mul_add(square, sums[1].mul_add(p, sums[0]))
     }
@@ -204,7 +208,7 @@ impl Bessel {
             ln_power_series(order, x) + (ln_leading_power(order, x) - self.ln_factorial),
             self.ln_scaled_far(x),
         );
-        (near.select(value, x - at_most(-value, f64::MAX)), near.select(value - x, value))
+        (near.select(value, unscale(value, x)), near.select(value - x, value))
     }
 
     #[inline(always)]

@@ -1,9 +1,9 @@
 //! Modified Bessel functions over slices, where each argument may have its own order.
 
-use super::at_most;
 use super::bessel::{Bessel, SERIES_BELOW, ln_leading_power, ln_power_series};
 use super::debye::{self, CORRECTION, Point, SLOPE};
 use super::gamma::ln_factorial;
+use super::unscale;
 use crate::numerics::elementary::ln;
 use crate::numerics::simd::*;
 use crate::numerics::threads;
@@ -72,16 +72,16 @@ fn check(orders: &[f64], x: &[f64], start: usize) -> Result<()> {
 }
 
 fn fill_shared<const RATIO: bool>(bessel: &Bessel, x: &[f64], out: &mut [f64]) {
-    vectorized!(simd => for (x, out) in x.chunks(LANES).zip(out.chunks_mut(LANES)) {
-        let x = load(simd, x, x[0]);
-        store(if RATIO { bessel.ratio(x) } else { bessel.ln_i(x) }, out);
+    vectorized!(simd => for start in (0..x.len()).step_by(LANES) {
+        let x = load(simd, &x[start..], x[start]);
+        store(if RATIO { bessel.ratio(x) } else { bessel.ln_i(x) }, &mut out[start..]);
     });
 }
 
 fn fill_varying<const RATIO: bool>(orders: &[f64], x: &[f64], out: &mut [f64]) {
-    let chunks = orders.chunks(LANES).zip(x.chunks(LANES)).zip(out.chunks_mut(LANES));
-    vectorized!(simd => for ((orders, x), out) in chunks {
-        store(varying::<_, RATIO>(load(simd, orders, orders[0]), load(simd, x, x[0])), out);
+    vectorized!(simd => for start in (0..x.len()).step_by(LANES) {
+        let order = load(simd, &orders[start..], orders[start]);
+        store(varying::<_, RATIO>(order, load(simd, &x[start..], x[start])), &mut out[start..]);
     });
 }
 
@@ -99,7 +99,7 @@ fn varying<S: Simd, const RATIO: bool>(order: V<S>, x: V<S>) -> V<S> {
         ln_power_series(order, x) + (ln_leading_power(order, x) - ln_factorial(order)),
         {
             let reduced = point.ln_reduced(slope, point.sum(&CORRECTION, terms), steps);
-            x - at_most(-ln(point.s).mul_add(order, reduced), f64::MAX)
+            unscale(ln(point.s).mul_add(order, reduced), x)
         },
     )
 }

@@ -53,3 +53,9 @@ fn rational<S: Simd>(x: V<S>, [numerator, denominator]: [&[f64]; 2]) -> V<S> {
 fn at_most<S: Simd>(x: V<S>, limit: f64) -> V<S> {
     x.simd_gt(limit).select(splat(x, limit), x)
 }
+
+/// ln I(x) from ln I(x) - x. The limit keeps the sum infinite, not NaN, at infinity.
+#[inline(always)]
+fn unscale<S: Simd>(scaled: V<S>, x: V<S>) -> V<S> {
+    x - at_most(-scaled, f64::MAX)
+}

@@ -11,7 +11,7 @@ use crate::numerics::simd::*;
 #[inline(always)]
 fn gaussian<S: Simd>(x: V<S>, rate: f64) -> V<S> {
     let x = at_most(x, 40.0);
-    let head = V::from_bits(x.to_bits() & (u64::MAX << 27));
+    let head: V<S> = (x.bitcast::<u64x8<S>>() & (u64::MAX << 27)).bitcast();
     let rest = (head - x) * (head + x) * rate;
     exp(head * head * -rate) * polynomial(rest, &[1.0, 1.0, 0.5, 1.0 / 6.0])
 }
