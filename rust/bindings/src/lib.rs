@@ -1,1 +1,28 @@
-//! The extension module.
+//! The extension module `curvexp._core`. It converts, and computes nothing.
+//!
+//! Arrays cross as contiguous float64 of any shape, and results come back flat. Every call into the
+//! core goes through [`host::compute`].
+
+mod density;
+mod function;
+mod host;
+mod model;
+mod posterior;
+mod prior;
+mod special;
+mod statistic;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    host::install();
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    density::register(module)?;
+    function::register(module)?;
+    model::register(module)?;
+    posterior::register(module)?;
+    prior::register(module)?;
+    special::register(module)?;
+    statistic::register(module)
+}

@@ -4,4 +4,8 @@ pub mod error;
 
 pub mod numerics;
 
+pub mod expression;
+
+pub mod interface;
+
 pub use error::{Error, Result};

@@ -25,10 +25,20 @@ const fn taylor<const N: usize>(first: usize, stride: usize, sign: f64) -> [f64;
     coefficients
 }
 
+#[inline(always)]
+fn to_bits<S: Simd>(x: V<S>) -> u64x8<S> {
+    x.bitcast()
+}
+
+#[inline(always)]
+fn from_bits<S: Simd>(bits: u64x8<S>) -> V<S> {
+    bits.bitcast()
+}
+
 /// 2^k, from `ROUNDER + k`, for k from -1022 to 1023.
 #[inline(always)]
 fn power_of_two<S: Simd>(rounded: V<S>) -> V<S> {
-    V::from_bits((rounded.to_bits() + 1023) << 52)
+    from_bits((to_bits(rounded) + 1023) << 52)
 }
 
 /// Splits x into k ln 2 + r with |r| <= ln(2) / 2, and returns `ROUNDER + k` and r.
@@ -73,7 +83,7 @@ pub fn exp_weight<S: Simd>(x: V<S>) -> V<S> {
     let square = r * r;
     let even = polynomial(square, &const { taylor::<6>(0, 2, 1.0) });
     let odd = polynomial(square, &const { taylor::<5>(1, 2, 1.0) });
-    V::from_bits(odd.mul_add(r, even).to_bits() + (rounded.to_bits() << 52))
+    from_bits(to_bits(odd.mul_add(r, even)) + (to_bits(rounded) << 52))
 }
 
 #[inline(always)]
@@ -97,9 +107,9 @@ fn ln_normal<S: Simd>(x: V<S>, shift: V<S>) -> V<S> {
         coefficients
     };
     // x = 2^k (1 + f), with 1 + f between 1 / sqrt 2 and sqrt 2.
-    let bits = x.to_bits() + (1f64.to_bits() - FRAC_1_SQRT_2.to_bits());
-    let k = V::from_bits((bits >> 52) + ROUNDER.to_bits()) - (ROUNDER + 1023.0) + shift;
-    let f = V::from_bits((bits & ((1 << 52) - 1)) + FRAC_1_SQRT_2.to_bits()) - 1.0;
+    let bits = to_bits(x) + (1f64.to_bits() - FRAC_1_SQRT_2.to_bits());
+    let k = from_bits((bits >> 52) + ROUNDER.to_bits()) - (ROUNDER + 1023.0) + shift;
+    let f = from_bits((bits & ((1 << 52) - 1)) + FRAC_1_SQRT_2.to_bits()) - 1.0;
     // ln(1 + f) = 2 atanh(s), and 2 s = f - s f.
     let s = f / (f + 2.0);
     let square = s * s;
@@ -164,11 +174,11 @@ pub fn sin_cos<S: Simd>(x: V<S>) -> (V<S>, V<S>) {
     let square = r * r;
     let sin = r * polynomial(square, &const { taylor::<9>(1, 2, -1.0) });
     let cos = polynomial(square, &const { taylor::<9>(0, 2, -1.0) });
-    let quadrant = rounded.to_bits();
+    let quadrant = to_bits(rounded);
     let even = (quadrant & 1).simd_eq(0);
     (
-        V::from_bits(even.select(sin, cos).to_bits() ^ ((quadrant & 2) << 62)),
-        V::from_bits(even.select(cos, sin).to_bits() ^ (((quadrant + 1) & 2) << 62)),
+        from_bits(to_bits(even.select(sin, cos)) ^ ((quadrant & 2) << 62)),
+        from_bits(to_bits(even.select(cos, sin)) ^ (((quadrant + 1) & 2) << 62)),
     )
 }
 

@@ -2,6 +2,7 @@
 
 pub mod elementary;
 pub mod random;
+pub mod roots;
 pub mod simd;
 pub mod sobol;
 pub mod special;

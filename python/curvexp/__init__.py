@@ -1,0 +1,36 @@
+"""Calibrated predictions from small samples, without MCMC."""
+
+from . import priors, special
+from ._core import __version__
+from ._density import Density
+from ._errors import (
+    ConvergenceError,
+    CurvexpError,
+    ImproperPosteriorError,
+    InfeasibleError,
+    UndefinedEstimateError,
+)
+from ._fit import Fit
+from ._model import Model
+from ._parameters import Periodic, Simplex, Vector
+from ._posterior import Posterior
+from ._statistic import Statistic
+
+__all__ = [
+    "ConvergenceError",
+    "CurvexpError",
+    "Density",
+    "Fit",
+    "ImproperPosteriorError",
+    "InfeasibleError",
+    "Model",
+    "Periodic",
+    "Posterior",
+    "Simplex",
+    "Statistic",
+    "UndefinedEstimateError",
+    "Vector",
+    "__version__",
+    "priors",
+    "special",
+]

@@ -1,0 +1,213 @@
+"""What every model can do."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+from . import _core
+from ._arrays import (
+    NO_COVARIATES,
+    SINGLE,
+    Array,
+    Batch,
+    Errors,
+    Seed,
+    Size,
+    as_floats,
+    as_number,
+    as_rows,
+    per_row,
+)
+from ._density import Density
+from ._fit import Fit
+from ._parameters import Parameters
+from ._posterior import Posterior
+from ._statistic import Statistic
+from ._user_priors import PriorLike, as_prior
+from .priors import Prior
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+_PRIORS_KEPT = 32
+
+
+class Model:
+    """The base of every model.
+
+    Data are rows, of shape ``(n,)`` or ``(n, dim)``, or a ``Statistic``. A point ``u`` is a mapping
+    by name, a flat sequence in declared order, or a number if there is one parameter.
+    """
+
+    _posterior_type: type[Posterior] = Posterior
+
+    def __init__(
+        self,
+        core: _core.Model,
+        parameters: Parameters,
+        *,
+        event: tuple[int, ...],
+        statistic_size: int,
+        statistic_kind: Hashable,
+    ) -> None:
+        """``event`` is an observation's shape. Models of one ``statistic_kind`` share statistics."""
+        self._core, self._parameters, self._event = core, parameters, event
+        self._statistic_size, self._statistic_kind = statistic_size, statistic_kind
+        # The parameters that a user's own prior is about.
+        self._prior_parameters = parameters
+        self._priors: dict[Prior | None, _core.Bayes] = {}
+
+    def _with_prior(self, prior: Prior | None) -> _core.Bayes:
+        bayes = self._priors.get(prior)
+        if bayes is None:
+            bayes = self._core.with_prior(
+                _core.Prior.default() if prior is None else prior._build()
+            )
+            if len(self._priors) >= _PRIORS_KEPT:
+                self._priors.clear()
+            self._priors[prior] = bayes
+        return bayes
+
+    def _eta_shape(self, statistic: Statistic) -> tuple[int, ...]:
+        return (self._statistic_size,)
+
+    def _data_rows(self, given: ArrayLike | None, counts: tuple[int, int]) -> Array | None:
+        """The covariates of the data, for every row of every data set."""
+        self._new_rows(given)
+        return None
+
+    def _new_rows(self, given: ArrayLike | None) -> tuple[Array, tuple[int, ...]]:
+        """The covariates of new observations, and the shape of the axis that they make."""
+        if given is not None:
+            raise TypeError(f"{type(self).__name__} has no covariates; leave out given=")
+        return NO_COVARIATES, ()
+
+    def _members(self, u: Array, given: ArrayLike | None, batch: Batch) -> Density:
+        covariates, rows = self._new_rows(given)
+        counts = (math.prod(batch.shape), math.prod(rows))
+        core = self._core.densities(u, covariates, counts, batch.errors)
+        recipe = (Model._members, (self, u, covariates if rows else given, batch))
+        return Density(core, self._event, batch, rows, recipe)
+
+    @property
+    def names(self) -> list[str]:
+        """The name of each entry of the flat parameter vector."""
+        return self._parameters.labels()
+
+    def statistic(
+        self,
+        x: ArrayLike | Statistic,
+        *,
+        given: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        batch: bool = False,
+        errors: Errors = "raise",
+    ) -> Statistic:
+        """Reduce data to a statistic, which can stand in for them and be added to others.
+
+        Parameters
+        ----------
+        x : array_like, shape (n,) or (n, dim)
+            The observations.
+        given : array_like, shape (n,) or (n, k)
+            Their covariates, for a conditional model.
+        weights : array_like, shape (n,)
+            How often each row was observed.
+        batch : bool
+            Whether ``x`` has a leading axis of many data sets. Every result then has it too.
+            ``given`` and ``weights`` may have that axis or be shared.
+        errors : {"raise", "mask"}
+            In a batch, whether a data set without an answer raises, with its index, or is masked.
+        """
+        if errors not in ("raise", "mask") or (errors == "mask" and not batch):
+            raise ValueError(f'errors must be "raise", or "mask" with batch=True, not {errors!r}')
+        policy = errors if batch else None
+        if isinstance(x, Statistic):
+            if weights is not None or given is not None:
+                raise TypeError(
+                    "a Statistic already includes the weights and covariates of its data"
+                )
+            return x._for(self, policy)
+        data, counts = as_rows(x, self._event, batch)
+        frequencies = (
+            None if weights is None else per_row(as_floats(weights, "weights"), "weights", counts)
+        )
+        covariates = self._data_rows(given, counts)
+        core = self._core.summarize(data, counts, frequencies, covariates, policy)
+        return Statistic._of(self, core, Batch(counts[:1], policy) if batch else SINGLE)
+
+    def posterior(
+        self,
+        x: ArrayLike | Statistic,
+        *,
+        prior: PriorLike = None,
+        method: str = "auto",
+        rtol: float | None = None,
+        start: Any = None,
+        given: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        batch: bool = False,
+        errors: Errors = "raise",
+    ) -> Posterior:
+        """The posterior of the parameters. Raises ``ImproperPosteriorError`` if there is none.
+
+        Parameters
+        ----------
+        x, given, weights, batch, errors
+            As for ``statistic``.
+        prior : Prior, function or dict
+            One of ``curvexp.priors``, a function of the parameters that returns the log density,
+            or a dict from each name to a frozen SciPy distribution. ``Posterior.prior`` tells which
+            default was used.
+        method : {"auto", "exact", "quadrature", "qmc", "laplace", "expansion"}
+            ``"auto"`` takes a closed form if there is one, adaptive quadrature for up to 4
+            parameters, and quasi-Monte Carlo for up to 50. It meets ``rtol`` or raises.
+        rtol : float
+            Absolute for log densities, and relative to the posterior's spread for means. The
+            default is 1e-8 for quadrature and 1e-3 for quasi-Monte Carlo.
+        start : point
+            A hint at where a mode lies. The whole domain is searched regardless.
+        """
+        statistic = self.statistic(x, given=given, weights=weights, batch=batch, errors=errors)
+        tolerance = None if rtol is None else as_number(rtol, "rtol")
+        options = (method, tolerance, self._start(start))
+        posterior = self._posterior_type(
+            self, statistic, as_prior(prior, self._prior_parameters), options
+        )
+        posterior._written = prior
+        return posterior
+
+    def mle(
+        self,
+        x: ArrayLike | Statistic,
+        start: Any = None,
+        *,
+        given: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        batch: bool = False,
+        errors: Errors = "raise",
+    ) -> Fit:
+        """The maximum likelihood estimate. Raises ``UndefinedEstimateError`` if there is none.
+
+        With ``start`` the search is local, and without it global. The estimate may lie on a finite
+        bound of the domain. The other arguments are as for ``statistic``.
+        """
+        statistic = self.statistic(x, given=given, weights=weights, batch=batch, errors=errors)
+        size = self._parameters.size
+        u = self._core.mle(statistic._core, self._start(start), size, statistic._batch.errors)
+        return Fit(self, statistic, u)
+
+    def _start(self, start: Any) -> list[float] | None:
+        return None if start is None else self._parameters.point(start, "start").tolist()
+
+    def density(self, u: Any, *, given: ArrayLike | None = None) -> Density:
+        """The model's member at the point ``u``, for each row of ``given`` if it has covariates."""
+        return self._members(self._parameters.point(u).copy(), given, SINGLE)
+
+    def sample(
+        self, u: Any, n: Size = None, *, given: ArrayLike | None = None, rng: Seed = None
+    ) -> Any:
+        """Draw ``n`` observations at the point ``u``: shape ``(n,)`` or ``(n, dim)``."""
+        return self.density(u, given=given).sample(n, rng=rng)

@@ -1,0 +1,144 @@
+"""Posteriors."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from . import _core, priors
+from ._arrays import Seed, Size, as_number, as_seed, as_size
+from ._density import Density
+from ._errors import CurvexpError
+from ._statistic import Statistic
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from ._model import Model
+
+Options = tuple[str, float | None, list[float] | None]
+
+_SHOWN = 12
+
+
+class Posterior:
+    """The result of ``model.posterior``.
+
+    Results about the d parameters are flat, in declared order. With ``batch=True`` every shape gains
+    a leading axis. A moment that does not exist raises ``UndefinedEstimateError`` when it is read.
+    """
+
+    def __init__(
+        self, model: Model, statistic: Statistic, prior: priors.Prior | None, options: Options
+    ) -> None:
+        self._model, self._statistic, self._prior, self._options = model, statistic, prior, options
+        self._written: object = prior
+        self._batch = statistic._batch
+        self._bayes: _core.Bayes = model._with_prior(prior)
+        self._core = self._bayes.posteriors(statistic._core, *options, self._batch.errors)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._model, self._statistic, self._prior, self._options)
+
+    def _estimate(self, name: str, *shape: int) -> Any:
+        return self._batch.result(self._core.estimate(name, math.prod(shape)), *shape)
+
+    def _quantile(self, tail: float, upper: bool) -> Any:
+        size = self._model._parameters.size
+        return self._batch.result(self._core.quantile(tail, upper, size), size)
+
+    @property
+    def prior(self) -> Any:
+        """The prior that was used: the one passed, or the model's default."""
+        if self._written is not None:
+            return self._written
+        return getattr(priors, str(self._bayes.prior_name))()
+
+    @property
+    def method(self) -> str:
+        """``"exact"``, ``"quadrature"``, ``"qmc"``, ``"laplace"`` or ``"expansion"``."""
+        return self._core.method
+
+    @property
+    def error(self) -> Any:
+        """The estimated error: absolute for log densities, relative to the spread for means."""
+        return self._estimate("error")
+
+    @property
+    def u_mean(self) -> Any:
+        """The mean, of shape ``(d,)``. For a periodic parameter, the circular mean."""
+        return self._estimate("u_mean", self._model._parameters.size)
+
+    @property
+    def u_cov(self) -> Any:
+        """The covariance, of shape ``(d, d)``. A periodic parameter is cut opposite its mean."""
+        size = self._model._parameters.size
+        return self._estimate("u_cov", size, size)
+
+    @property
+    def u_median(self) -> Any:
+        """The median of each parameter, of shape ``(d,)``."""
+        return self._quantile(0.5, False)
+
+    @property
+    def u_map(self) -> Any:
+        """The highest point of the density of the declared parameters, of shape ``(d,)``."""
+        return self._estimate("u_map", self._model._parameters.size)
+
+    @property
+    def eta_mean(self) -> Any:
+        """The mean of the family's expectation parameter, of shape ``(m,)``."""
+        return self._estimate("eta_mean", *self._model._eta_shape(self._statistic))
+
+    @property
+    def log_evidence(self) -> Any:
+        """The log density of the whole data under the normalised prior, which must be proper."""
+        return self._estimate("log_evidence")
+
+    def interval(self, level: float = 0.95) -> tuple[Any, Any]:
+        """The lower and upper ends of each parameter's equal-tailed interval, each ``(d,)``."""
+        if not 0 < as_number(level, "level") < 1:
+            raise ValueError(f"level must lie strictly between 0 and 1, not {level}")
+        tail = (1 - level) / 2
+        return self._quantile(tail, False), self._quantile(tail, True)
+
+    def sample(self, size: Size = None, *, rng: Seed = None) -> Any:
+        """Independent draws of the parameters, of shape ``(size, d)``."""
+        width = self._model._parameters.size
+        shape = (*as_size(size, width), width)
+        return self._batch.result(self._core.sample(as_seed(rng), math.prod(shape)), *shape)
+
+    def _density(self, kind: str, given: ArrayLike | None) -> Density:
+        covariates, rows = self._model._new_rows(given)
+        core = self._core.densities(kind, covariates, math.prod(rows))
+        recipe = (Posterior._density, (self, kind, covariates if rows else given))
+        return Density(core, self._model._event, self._batch, rows, recipe)
+
+    def predictive(self, *, given: ArrayLike | None = None) -> Density:
+        """The Bayesian predictive density: the model's members, averaged over the posterior."""
+        return self._density("predictive", given)
+
+    def extended_plugin(self, *, given: ArrayLike | None = None) -> Density:
+        """The full family's member at the posterior mean of eta (Okudo and Komaki)."""
+        return self._density("extended_plugin", given)
+
+    def plugin(self, *, given: ArrayLike | None = None) -> Density:
+        """The model's member at the posterior mean of the parameters."""
+        return self._density("plugin", given)
+
+    def __repr__(self) -> str:
+        if self._batch.shape:
+            return f"<Posterior of {self._batch.shape[0]} data sets, {self.method}>"
+        head = f"Posterior from n = {self._statistic.n:g}, {self.method}, error {self.error:.0e}"
+        try:
+            lower, upper = self.interval(0.95)
+            rows = zip(
+                self._model._parameters.labels()[:_SHOWN], lower, self.u_median, upper, strict=False
+            )
+        except CurvexpError as error:
+            return f"{head}\nno quantiles: {error}"
+        lines = [
+            f"{label:<14}{low:>14.6g}{mid:>14.6g}{high:>14.6g}" for label, low, mid, high in rows
+        ]
+        more = ["..."] if len(lower) > _SHOWN else []
+        return "\n".join([head, f"{'':<14}{'2.5%':>14}{'median':>14}{'97.5%':>14}", *lines, *more])

@@ -1,0 +1,158 @@
+//! A finished graph, with numbered inputs and outputs.
+
+use super::graph::{Expr, Graph, Id, Node, needed};
+use super::operation::{Binary, Unary};
+use crate::{Result, fail, require};
+
+/// The most operations that a user's function may have.
+pub const MAX_STEPS: usize = 200_000;
+/// The most nodes in any function, its derivatives included.
+const MAX_NODES: usize = 5_000_000;
+
+/// One line of a traced program. Values are numbered from the inputs on.
+pub enum Step {
+    Constant(f64),
+    /// A NumPy or SciPy ufunc, by name, and the numbers of its arguments.
+    Call(String, Vec<usize>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Function {
+    pub(super) inputs: usize,
+    /// The inputs first, then only what the outputs need.
+    pub(super) nodes: Vec<Node>,
+    pub(super) outputs: Vec<Id>,
+}
+
+impl Function {
+    /// The function whose outputs `body` makes from its inputs.
+    pub fn build(
+        inputs: usize,
+        body: impl for<'g> FnOnce(&'g Graph, &[Expr<'g>]) -> Result<Vec<Expr<'g>>>,
+    ) -> Result<Self> {
+        let graph = Graph::default();
+        let variables: Vec<_> = (0..inputs as u32).map(|i| graph.intern(Node::Input(i))).collect();
+        let outputs: Vec<Id> = body(&graph, &variables)?.iter().map(|output| output.id).collect();
+        let all = graph.0.into_inner().nodes;
+        require!(
+            all.len() <= MAX_NODES,
+            "the model and its derivatives need {} operations, and the limit is {MAX_NODES}",
+            all.len()
+        );
+        let keep = needed(&all, outputs.iter().copied().chain(0..inputs as Id));
+        let mut renumbered = vec![0; all.len()];
+        let mut nodes = Vec::new();
+        for (id, &node) in all.iter().enumerate().filter(|(id, _)| keep[*id]) {
+            let new = |id: Id| renumbered[id as usize];
+            nodes.push(match node {
+                Node::Unary(operation, a) => Node::Unary(operation, new(a)),
+                Node::Binary(operation, a, b) => Node::Binary(operation, new(a), new(b)),
+                Node::Select(a, b, c) => Node::Select(new(a), new(b), new(c)),
+                leaf => leaf,
+            });
+            renumbered[id] = nodes.len() as Id - 1;
+        }
+        Ok(Self {
+            inputs,
+            nodes,
+            outputs: outputs.iter().map(|&id| renumbered[id as usize]).collect(),
+        })
+    }
+
+    /// The function that a tracer recorded. Any malformed program is an error.
+    pub fn from_steps(inputs: usize, steps: &[Step], outputs: &[usize]) -> Result<Self> {
+        require!(
+            inputs.saturating_add(steps.len()) <= MAX_STEPS,
+            "the function has more than {MAX_STEPS} operations, which is the limit"
+        );
+        Self::build(inputs, |graph, variables| {
+            fn fetch<'g>(values: &[Expr<'g>], numbers: &[usize]) -> Result<Vec<Expr<'g>>> {
+                require!(
+                    numbers.iter().all(|&i| i < values.len()),
+                    "a value is used before it is made"
+                );
+                Ok(numbers.iter().map(|&i| values[i]).collect())
+            }
+            let mut values = variables.to_vec();
+            for step in steps {
+                values.push(match step {
+                    Step::Constant(value) => graph.constant(*value),
+                    Step::Call(name, numbers) => {
+                        match Expr::call(name, &fetch(&values, numbers)?) {
+                            Some(value) => value,
+                            None => fail!(
+                                Invalid,
+                                "{name} is not among the functions that can be traced"
+                            ),
+                        }
+                    }
+                });
+            }
+            fetch(&values, outputs)
+        })
+    }
+
+    pub fn inputs(&self) -> usize {
+        self.inputs
+    }
+
+    pub fn outputs(&self) -> usize {
+        self.outputs.len()
+    }
+
+    /// The outputs at `arguments`, as expressions of another graph.
+    pub fn apply<'g>(&self, graph: &'g Graph, arguments: &[Expr<'g>]) -> Vec<Expr<'g>> {
+        let mut values: Vec<Expr<'g>> = Vec::with_capacity(self.nodes.len());
+        for &node in &self.nodes {
+            let value = |id: Id| values[id as usize];
+            values.push(match node {
+                Node::Input(i) => arguments[i as usize],
+                Node::Constant(_) => graph.intern(node),
+                Node::Unary(operation, a) => value(a).unary(operation),
+                Node::Binary(operation, a, b) => value(a).binary(operation, value(b)),
+                Node::Select(a, b, c) => value(a).select(value(b), value(c)),
+            });
+        }
+        self.outputs.iter().map(|&id| values[id as usize]).collect()
+    }
+
+    /// The derivative of every output with respect to one input.
+    pub fn derivative(&self, input: usize) -> Result<Self> {
+        require!(input < self.inputs, "the function has no input {input}");
+        Self::build(self.inputs, |graph, inputs| {
+            Ok(graph.derivatives(&self.apply(graph, inputs), inputs[input]))
+        })
+    }
+
+    /// Marks the nodes that depend on an input for which `moves` holds.
+    fn moving(&self, moves: impl Fn(usize) -> bool) -> Vec<bool> {
+        let mut moving = Vec::with_capacity(self.nodes.len());
+        for (id, node) in self.nodes.iter().enumerate() {
+            let inherited = node.operands().any(|operand| moving[operand as usize]);
+            moving.push(inherited || (id < self.inputs && moves(id)));
+        }
+        moving
+    }
+
+    /// Whether the outputs can have a kink or a jump as the first `inputs` inputs move.
+    pub fn has_breaks(&self, inputs: usize) -> bool {
+        let moving = self.moving(|input| input < inputs);
+        self.nodes.iter().zip(moving).any(|(node, moving)| {
+            use Binary::{Atan2, Equal, Less, LessEqual};
+            moving
+                && matches!(
+                    node,
+                    Node::Unary(Unary::Abs | Unary::Floor, _)
+                        | Node::Binary(Less | LessEqual | Equal | Atan2, ..)
+                )
+        })
+    }
+
+    /// Whether this input is inside a sine, a cosine or a remainder.
+    pub fn oscillates_in(&self, input: usize) -> bool {
+        let moving = self.moving(|i| i == input);
+        self.nodes.iter().zip(moving).any(|(node, moving)| {
+            moving && matches!(node, Node::Unary(Unary::Sin | Unary::Cos | Unary::Floor, _))
+        })
+    }
+}

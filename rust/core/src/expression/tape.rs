@@ -1,0 +1,424 @@
+//! A function compiled to run over every pair of a point and a row.
+//!
+//! A tape's first inputs come from a *point* and the rest from a *row*: parameters and data, say.
+//! Points fill the SIMD lanes. Work that depends on only one of the two is not repeated for the
+//! other, and when the points are few, several rows share a pass over the instructions.
+
+use std::cell::{Cell, RefCell};
+use std::ops::Range;
+
+use super::function::Function;
+use super::graph::{Expr, Graph, Node};
+use super::operation::{Binary, Unary};
+use crate::numerics::simd::*;
+use crate::{Result, vectorized};
+
+/// Vectors in a register. Sixteen amortise the dispatch, and thirty such registers fit in L1.
+const WIDTH: usize = 16;
+
+/// What a value depends on, as two bits. Zero is a constant.
+type Kind = u8;
+const POINT: Kind = 1;
+const ROW: Kind = 2;
+const BOTH: Kind = 3;
+
+#[derive(Clone, Copy, Default)]
+struct Register {
+    /// In vectors, from the start of the scratch space.
+    start: u32,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy)]
+enum Operation {
+    Unary(Unary),
+    Binary(Binary),
+    Select,
+    /// a b + c, a b - c and c - a b.
+    MulAdd,
+    MulSub,
+    SubMul,
+}
+
+#[derive(Clone, Copy)]
+struct Instruction {
+    operation: Operation,
+    target: u32,
+    operands: [Register; 3],
+}
+
+pub struct Tape {
+    constants: Vec<(u32, f64)>,
+    /// The inputs that are used, by their column, for points and for rows.
+    inputs: [Vec<(usize, u32)>; 2],
+    /// The instructions that depend on the point, on the row, and on both.
+    stages: [Vec<Instruction>; 3],
+    outputs: Vec<Register>,
+    vectors: usize,
+}
+
+/// A view of `count` items, each a list of numbers.
+#[derive(Clone, Copy)]
+pub struct Columns<'a> {
+    values: &'a [f64],
+    count: usize,
+    item_stride: usize,
+    column_stride: usize,
+}
+
+impl<'a> Columns<'a> {
+    /// Items stored one after another, each `width` long.
+    pub fn by_item(values: &'a [f64], width: usize) -> Self {
+        Self { values, count: values.len() / width, item_stride: width, column_stride: 1 }
+    }
+
+    /// Columns stored one after another, each `count` long.
+    pub fn by_column(values: &'a [f64], count: usize) -> Self {
+        Self { values, count, item_stride: 1, column_stride: count }
+    }
+
+    /// A single item, which may be empty.
+    pub fn one(values: &'a [f64]) -> Self {
+        Self::by_column(values, 1)
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    pub fn get(&self, item: usize, column: usize) -> f64 {
+        self.values[item * self.item_stride + column * self.column_stride]
+    }
+
+    /// The items in this range.
+    pub fn slice(&self, items: Range<usize>) -> Self {
+        let start = (items.start * self.item_stride).min(self.values.len());
+        Self { values: &self.values[start..], count: items.len(), ..*self }
+    }
+}
+
+/// The outputs for a run of points and a run of rows.
+pub struct Block<'a> {
+    pub points: Range<usize>,
+    pub rows: Range<usize>,
+    outputs: &'a [Register],
+    registers: &'a [[f64; LANES]],
+}
+
+impl Block<'_> {
+    /// The most points in a block.
+    pub const POINTS: usize = WIDTH * LANES;
+
+    /// Vectors needed to hold the points.
+    #[inline(always)]
+    pub fn vectors(&self) -> usize {
+        self.points.len().div_ceil(LANES)
+    }
+
+    /// One vector of points of an output. `row` and `vector` count from the start of the block.
+    #[inline(always)]
+    pub fn vector<S: Simd>(&self, simd: S, output: usize, row: usize, vector: usize) -> V<S> {
+        let Register { start, kind } = self.outputs[output];
+        V::load_array_ref(
+            simd,
+            &self.registers[start as usize + position(kind, row, vector, self.vectors())],
+        )
+    }
+
+    /// Copies an output's value at each point of the block. `row` counts from the block's start.
+    pub fn copy(&self, output: usize, row: usize, out: &mut [f64]) {
+        let Register { start, kind } = self.outputs[output];
+        let values = self.registers[start as usize + position(kind, row, 0, self.vectors())..]
+            .as_flattened();
+        if kind & POINT == 0 {
+            out.fill(values[0])
+        } else {
+            out.copy_from_slice(&values[..out.len()])
+        }
+    }
+}
+
+/// Where in a register of this kind the value for a row and a vector of points lies.
+#[inline(always)]
+fn position(kind: Kind, row: usize, vector: usize, vectors: usize) -> usize {
+    [0, vector, row, row * vectors + vector][usize::from(kind & BOTH)]
+}
+
+thread_local! {
+    /// Spare scratch spaces. There can be several, since a visitor may run another tape.
+    static SPARE: RefCell<Vec<Vec<f64>>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Tape {
+    /// Compiles the function that `body` makes from a point's inputs and a row's.
+    pub fn build(
+        point_inputs: usize,
+        row_inputs: usize,
+        body: impl for<'g> FnOnce(&'g Graph, &[Expr<'g>], &[Expr<'g>]) -> Result<Vec<Expr<'g>>>,
+    ) -> Result<Self> {
+        let function = Function::build(point_inputs + row_inputs, |graph, inputs| {
+            body(graph, &inputs[..point_inputs], &inputs[point_inputs..])
+        })?;
+        Ok(Self::new(&function, point_inputs))
+    }
+
+    /// Compiles a function whose first `point_inputs` inputs come from the point.
+    pub fn new(function: &Function, point_inputs: usize) -> Self {
+        let nodes = &function.nodes;
+        let mut kinds: Vec<Kind> = Vec::with_capacity(nodes.len());
+        let mut uses = vec![0u32; nodes.len()];
+        // Outputs, and values that a later stage reads again and again, keep their registers.
+        let mut pinned = vec![false; nodes.len()];
+        for &node in nodes {
+            let kind = match node {
+                Node::Input(i) => [ROW, POINT][usize::from((i as usize) < point_inputs)],
+                _ => node.operands().fold(0, |kind, operand| kind | kinds[operand as usize]),
+            };
+            for operand in node.operands().map(|id| id as usize) {
+                uses[operand] += 1;
+                pinned[operand] |= kinds[operand] != kind;
+            }
+            kinds.push(kind);
+        }
+        for &id in &function.outputs {
+            uses[id as usize] += 1;
+            pinned[id as usize] = true;
+        }
+
+        // A product with one use, in a sum of the same stage, is fused into that sum.
+        let product = |id: u32| match nodes[id as usize] {
+            Node::Binary(Binary::Mul, a, b) if uses[id as usize] == 1 && !pinned[id as usize] => {
+                Some((a, b))
+            }
+            _ => None,
+        };
+        let mut plans: Vec<Option<(Operation, [u32; 3], usize)>> = Vec::with_capacity(nodes.len());
+        for &node in nodes {
+            let mut fuse = |operation, id: u32, other| {
+                let (a, b) = product(id)?;
+                plans[id as usize] = None;
+                Some((operation, [a, b, other], 3))
+            };
+            let fused = match node {
+                Node::Binary(Binary::Add, a, b) => {
+                    fuse(Operation::MulAdd, a, b).or_else(|| fuse(Operation::MulAdd, b, a))
+                }
+                Node::Binary(Binary::Sub, a, b) => {
+                    fuse(Operation::MulSub, a, b).or_else(|| fuse(Operation::SubMul, b, a))
+                }
+                _ => None,
+            };
+            plans.push(fused.or(match node {
+                Node::Input(_) | Node::Constant(_) => None,
+                Node::Unary(operation, a) => Some((Operation::Unary(operation), [a; 3], 1)),
+                Node::Binary(operation, a, b) => Some((Operation::Binary(operation), [a, b, b], 2)),
+                Node::Select(a, b, c) => Some((Operation::Select, [a, b, c], 3)),
+            }));
+        }
+
+        let mut tape = Self {
+            constants: vec![],
+            inputs: Default::default(),
+            stages: Default::default(),
+            outputs: vec![],
+            vectors: 0,
+        };
+        let mut registers = vec![Register::default(); nodes.len()];
+        let mut free: [Vec<u32>; 4] = Default::default();
+        for (id, (&node, plan)) in nodes.iter().zip(plans).enumerate() {
+            let kind = kinds[id];
+            for operand in plan.iter().flat_map(|(_, operands, count)| &operands[..*count]) {
+                let operand = *operand as usize;
+                uses[operand] -= 1;
+                if uses[operand] == 0 && !pinned[operand] {
+                    free[usize::from(kind)].push(registers[operand].start);
+                }
+            }
+            let is_leaf = matches!(node, Node::Input(_) | Node::Constant(_));
+            if uses[id] == 0 || (plan.is_none() && !is_leaf) {
+                continue;
+            }
+            let start = free[usize::from(kind)].pop().unwrap_or_else(|| {
+                let start = tape.vectors as u32;
+                tape.vectors += if kind == 0 { 1 } else { WIDTH };
+                start
+            });
+            registers[id] = Register { start, kind };
+            match (node, plan) {
+                (Node::Constant(bits), _) => tape.constants.push((start, f64::from_bits(bits))),
+                (_, Some((operation, operands, _))) => {
+                    let operands = operands.map(|operand| registers[operand as usize]);
+                    tape.stages[usize::from(kind) - 1].push(Instruction {
+                        operation,
+                        target: start,
+                        operands,
+                    });
+                }
+                _ if kind == POINT => tape.inputs[0].push((id, start)),
+                _ => tape.inputs[1].push((id - point_inputs, start)),
+            }
+        }
+        tape.outputs = function.outputs.iter().map(|&id| registers[id as usize]).collect();
+        tape.vectors += WIDTH;
+        tape
+    }
+
+    pub fn outputs(&self) -> usize {
+        self.outputs.len()
+    }
+
+    /// Instructions run for each point with so many rows: a measure of cost.
+    pub fn cost(&self, rows: usize) -> usize {
+        self.stages[0].len() + rows * (1 + self.stages[2].len())
+    }
+
+    /// Visits the outputs at every pair, block by block. All rows come before the next points.
+    pub fn run(&self, points: Columns, rows: Columns, mut visit: impl FnMut(&Block)) {
+        self.run_blocks(points, rows, &mut visit);
+    }
+
+    fn run_blocks(&self, points: Columns, rows: Columns, visit: &mut dyn FnMut(&Block)) {
+        let mut scratch = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
+        scratch.resize(scratch.len().max((self.vectors + 1) * LANES), 0.0);
+        let aligned = scratch.as_ptr().align_offset(size_of::<[f64; LANES]>());
+        let registers = scratch[aligned..].as_chunks_mut::<LANES>().0;
+        for &(start, value) in &self.constants {
+            registers[start as usize] = [value; LANES];
+        }
+        let mut loaded_rows = 0..0;
+        for first in (0..points.count).step_by(Block::POINTS) {
+            let count = Block::POINTS.min(points.count - first);
+            let vectors = count.div_ceil(LANES);
+            for &(column, start) in &self.inputs[0] {
+                let lanes = registers[start as usize..][..vectors].as_flattened_mut();
+                let (used, spare) = lanes.split_at_mut(count);
+                let source =
+                    &points.values[first * points.item_stride + column * points.column_stride..];
+                if points.item_stride == 1 {
+                    used.copy_from_slice(&source[..count]);
+                } else {
+                    used.iter_mut()
+                        .zip(source.iter().step_by(points.item_stride))
+                        .for_each(|(to, from)| *to = *from);
+                }
+                spare.fill(source[0]);
+            }
+            execute(&self.stages[0], registers, 1, vectors);
+            for first_row in (0..rows.count).step_by(WIDTH / vectors) {
+                let range = first_row..rows.count.min(first_row + WIDTH / vectors);
+                if range != loaded_rows {
+                    for &(column, start) in &self.inputs[1] {
+                        for (row, lanes) in range.clone().zip(&mut registers[start as usize..]) {
+                            *lanes = [rows.get(row, column); LANES];
+                        }
+                    }
+                    execute(&self.stages[1], registers, range.len(), 1);
+                    loaded_rows = range.clone();
+                }
+                execute(&self.stages[2], registers, range.len(), vectors);
+                visit(&Block {
+                    points: first..first + count,
+                    rows: range,
+                    outputs: &self.outputs,
+                    registers,
+                });
+            }
+        }
+        SPARE.with_borrow_mut(|spare| spare.push(scratch));
+    }
+
+    /// The outputs at each point with one row, a whole output after another.
+    pub fn columns_into(&self, points: Columns, row: &[f64], out: &mut [f64]) {
+        self.run(points, Columns::one(row), |block| {
+            for (output, column) in out.chunks_exact_mut(points.count).enumerate() {
+                block.copy(output, 0, &mut column[block.points.clone()]);
+            }
+        });
+    }
+
+    /// [`Self::columns_into`] a new vector.
+    pub fn columns(&self, points: Columns, row: &[f64]) -> Vec<f64> {
+        let mut out = vec![0.0; points.count * self.outputs()];
+        self.columns_into(points, row, &mut out);
+        out
+    }
+
+    /// The outputs at one point and one row.
+    pub fn at(&self, point: &[f64], row: &[f64]) -> Vec<f64> {
+        self.columns(Columns::one(point), row)
+    }
+}
+
+/// Runs one stage over `rows` by `vectors` vectors.
+fn execute(stage: &[Instruction], registers: &mut [[f64; LANES]], rows: usize, vectors: usize) {
+    if stage.is_empty() {
+        return;
+    }
+    let count = (rows * vectors).min(WIDTH);
+    // For each kind of operand, its position at each step of a loop over the target.
+    let mut positions = [[0u8; WIDTH]; 4];
+    for row in 0..rows {
+        for vector in 0..vectors {
+            for kind in [POINT, ROW, BOTH] {
+                positions[usize::from(kind)][(row * vectors + vector) % WIDTH] =
+                    position(kind, row, vector, vectors) as u8;
+            }
+        }
+    }
+    vectorized!(simd => {
+        for instruction in stage {
+            let target = instruction.target as usize;
+            if let Operation::Unary(operation) = instruction.operation {
+                let source = instruction.operands[0].start as usize;
+                if source != target {
+                    registers.copy_within(source..source + count, target);
+                }
+                operation.apply(registers[target..target + count].as_flattened_mut());
+            } else {
+                combine(simd, instruction, Cell::from_mut(&mut *registers).as_slice_of_cells(), &positions, count);
+            }
+        }
+    });
+}
+
+/// Runs one instruction of several operands. Its target may be one of them.
+#[inline(always)]
+fn combine<S: Simd>(
+    simd: S,
+    instruction: &Instruction,
+    registers: &[Cell<[f64; LANES]>],
+    positions: &[[u8; WIDTH]; 4],
+    count: usize,
+) {
+    let window = |start: u32| {
+        registers[start as usize..].first_chunk::<WIDTH>().expect("registers are padded")
+    };
+    let target = window(instruction.target);
+    macro_rules! each {
+        ($($name:ident = $k:literal),* => $value:expr) => {{
+            $(let $name = instruction.operands[$k];
+            let $name = (window($name.start), &positions[usize::from($name.kind & BOTH)]);)*
+            for (i, slot) in target.iter().enumerate().take(count) {
+                $(let $name = V::load_array(simd, $name.0[usize::from($name.1[i]) % WIDTH].get());)*
+                slot.set($value.to_array());
+            }
+        }};
+    }
+    macro_rules! binary {
+        ($operation:expr, $($name:ident),*) => {
+            match $operation {
+                $(Binary::$name => each!(a = 0, b = 1 => Binary::$name.kernel(a, b)),)*
+            }
+        };
+    }
+    match instruction.operation {
+        Operation::Binary(operation) => {
+            binary!(operation, Add, Sub, Mul, Div, Absorb, Atan2, Less, LessEqual, Equal)
+        }
+        Operation::Select => each!(a = 0, b = 1, c = 2 => a.simd_eq(0.0).select(c, b)),
+        Operation::MulAdd => each!(a = 0, b = 1, c = 2 => a.mul_add(b, c)),
+        Operation::MulSub => each!(a = 0, b = 1, c = 2 => a.mul_sub(b, c)),
+        Operation::SubMul => each!(a = 0, b = 1, c = 2 => (-a).mul_add(b, c)),
+        Operation::Unary(_) => unreachable!("unary operations run in place"),
+    }
+}

@@ -1,0 +1,44 @@
+//! Results for many data sets, of which some may fail.
+
+use std::sync::{Mutex, PoisonError};
+
+use crate::numerics::threads;
+use crate::{Error, Result};
+
+/// The first item of a batch that failed, by index. The results of every failed item are NaN.
+pub type Failure = Option<(usize, Error)>;
+
+/// Fills `out`, which has one row for each of `count` items, in parallel.
+pub fn fill_rows(
+    count: usize,
+    out: &mut [f64],
+    fill: impl Fn(usize, &mut [f64]) -> Result<()> + Sync,
+) -> Result<Failure> {
+    if out.is_empty() {
+        return Ok(None);
+    }
+    let width = out.len() / count;
+    // Items range from nanoseconds to seconds. A fixed number of runs suits both.
+    let run = count.div_ceil(256);
+    let first: Mutex<Failure> = Mutex::new(None);
+    threads::for_each(out.chunks_mut(run * width).enumerate(), |(number, rows)| {
+        for (index, row) in (number * run..).zip(rows.chunks_mut(width)) {
+            match fill(index, row) {
+                Ok(()) => {}
+                Err(Error::Interrupted) => return Err(Error::Interrupted),
+                Err(error) => {
+                    row.fill(f64::NAN);
+                    let mut first = first.lock().unwrap_or_else(PoisonError::into_inner);
+                    if first.as_ref().is_none_or(|(earliest, _)| index < *earliest) {
+                        *first = Some((index, error));
+                    }
+                }
+            }
+            if index % 16 == 15 {
+                threads::checkpoint()?;
+            }
+        }
+        Ok(())
+    })?;
+    Ok(first.into_inner().unwrap_or_else(PoisonError::into_inner))
+}

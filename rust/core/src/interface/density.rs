@@ -1,0 +1,164 @@
+//! Distributions of an observation.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::batch::{Failure, fill_rows};
+use crate::numerics::{roots, threads};
+use crate::{Result, fail};
+
+/// The values that one column of an observation can take.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Support {
+    Interval(f64, f64),
+    /// The whole numbers between two bounds, both included.
+    Integers(f64, f64),
+    /// Any angle. Distribution functions run from -pi to pi.
+    Circle,
+}
+
+impl Support {
+    pub const REAL: Self = Self::Interval(f64::NEG_INFINITY, f64::INFINITY);
+
+    pub fn bounds(self) -> (f64, f64) {
+        match self {
+            Self::Interval(lower, upper) | Self::Integers(lower, upper) => (lower, upper),
+            Self::Circle => (-std::f64::consts::PI, std::f64::consts::PI),
+        }
+    }
+
+    pub fn is_discrete(self) -> bool {
+        matches!(self, Self::Integers(..))
+    }
+}
+
+/// The mass below a point, the point included, and the mass above it. Each keeps its own digits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Probability {
+    pub below: f64,
+    pub above: f64,
+}
+
+impl Probability {
+    pub const HALF: Self = Self { below: 0.5, above: 0.5 };
+
+    pub fn below(below: f64) -> Self {
+        Self { below, above: 1.0 - below }
+    }
+
+    pub fn above(above: f64) -> Self {
+        Self { below: 1.0 - above, above }
+    }
+}
+
+impl From<(f64, f64)> for Probability {
+    fn from((below, above): (f64, f64)) -> Self {
+        Self { below, above }
+    }
+}
+
+/// One distribution. Points and draws are rows, as wide as its support.
+pub trait Density: Any + Send + Sync {
+    fn support(&self) -> Vec<Support>;
+
+    /// Minus infinity outside the support. The points hold no NaN, but may be infinite.
+    fn log_density(&self, points: &[f64], out: &mut [f64]) -> Result<()>;
+
+    fn mean(&self) -> Result<Vec<f64>>;
+
+    /// Row by row.
+    fn covariance(&self) -> Result<Vec<f64>>;
+
+    fn sample(&self, seed: u64, out: &mut [f64]) -> Result<()>;
+
+    /// For scalar observations: the mass on each side of every point.
+    fn tails(&self, _points: &[f64]) -> Result<Vec<Probability>> {
+        fail!(Invalid, "only the density of a scalar has a distribution function")
+    }
+
+    /// For scalar observations: a typical value and a spread, to start a search from.
+    fn bulk(&self) -> Result<(f64, f64)> {
+        Ok((self.mean()?[0], self.covariance()?[0].sqrt()))
+    }
+
+    /// For scalar observations: the least point with at least this much mass at or below it.
+    fn quantile(&self, level: Probability) -> Result<f64> {
+        let support = self.support()[0];
+        let (lower, upper) = support.bounds();
+        if level.below <= 0.0 || level.above <= 0.0 {
+            return Ok(if level.below <= 0.0 { lower } else { upper });
+        }
+        // The log of the smaller tail is close to straight, and keeps relative accuracy.
+        let excess = |y: f64| {
+            let found = self.tails(&[y])?[0];
+            Ok(if level.below < 0.5 {
+                (found.below / level.below).ln()
+            } else {
+                (level.above / found.above).ln()
+            })
+        };
+        let (start, scale) = self.bulk()?;
+        if support.is_discrete() {
+            // A level that the distribution function meets exactly must not be lost to rounding.
+            roots::first_integer(|y| Ok(excess(y)? >= -1e-13), start, scale, (lower, upper))
+        } else {
+            roots::increasing(excess, start, scale, (lower, upper))
+        }
+    }
+
+    /// [`Self::quantile`] at many levels.
+    fn quantiles(&self, levels: &[Probability], out: &mut [f64]) -> Result<()> {
+        threads::for_each(levels.chunks(32).zip(out.chunks_mut(32)), |(levels, out)| {
+            levels
+                .iter()
+                .zip(out)
+                .try_for_each(|(&level, out)| self.quantile(level).map(|y| *out = y))
+        })
+    }
+}
+
+/// Many densities on one sample space: one for each data set of a batch, or each row of covariates.
+///
+/// Points and results are stored density by density, with the same number for each.
+pub trait Densities: Any + Send + Sync {
+    fn count(&self) -> usize;
+
+    fn get(&self, index: usize) -> Result<Arc<dyn Density>>;
+
+    fn log_density(&self, points: &[f64], out: &mut [f64]) -> Result<Failure> {
+        let share = points.len() / self.count();
+        fill_rows(self.count(), out, |i, out| {
+            self.get(i)?.log_density(&points[i * share..][..share], out)
+        })
+    }
+
+    fn mean(&self, out: &mut [f64]) -> Result<Failure> {
+        fill_rows(self.count(), out, |i, out| {
+            self.get(i)?.mean().map(|mean| out.copy_from_slice(&mean))
+        })
+    }
+}
+
+/// Densities that a function makes as they are needed.
+pub struct EachDensity<F> {
+    count: usize,
+    make: F,
+}
+
+impl<F: Fn(usize) -> Result<Arc<dyn Density>> + Send + Sync + 'static> EachDensity<F> {
+    pub fn shared(count: usize, make: F) -> Arc<dyn Densities> {
+        Arc::new(Self { count, make })
+    }
+}
+
+impl<F: Fn(usize) -> Result<Arc<dyn Density>> + Send + Sync + 'static> Densities
+    for EachDensity<F>
+{
+    fn count(&self) -> usize {
+        self.count
+    }
+
+    fn get(&self, index: usize) -> Result<Arc<dyn Density>> {
+        (self.make)(index)
+    }
+}

@@ -1,0 +1,15 @@
+//! What every model, posterior and density offers. The bindings see little else.
+
+mod batch;
+mod density;
+mod model;
+mod posterior;
+mod prior;
+mod statistic;
+
+pub use batch::{Failure, fill_rows};
+pub use density::{Densities, Density, EachDensity, Probability, Support};
+pub use model::{Bayes, Model};
+pub use posterior::{EachPosterior, Estimate, Method, Options, Posterior, Posteriors, Prediction};
+pub use prior::{Callback, Marginal, Prior};
+pub use statistic::{Data, Statistic, Statistics};
