@@ -108,6 +108,17 @@ def per_row(values: Array, name: str, counts: tuple[int, int], tail: tuple[int, 
     return np.ascontiguousarray(np.broadcast_to(values, (*counts, *tail)))
 
 
+class Columns(NamedTuple):
+    """The covariates of a data set: the shape of one row, and a DataFrame's labels."""
+
+    shape: tuple[int, ...]
+    names: tuple[str, ...] | None
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+
 class Batch(NamedTuple):
     """The leading axis of many data sets, or its absence."""
 

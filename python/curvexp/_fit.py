@@ -43,7 +43,7 @@ class Fit:
 
     def plugin(self, *, given: ArrayLike | None = None) -> Density:
         """The model's member at the estimate, for each row of ``given`` if it has covariates."""
-        return self._model._members(self._u, given, self._batch)
+        return self._model._members(self._u, given, self._batch, self._statistic._columns)
 
     def __repr__(self) -> str:
         if self._batch.shape:

@@ -12,6 +12,7 @@ from ._arrays import (
     SINGLE,
     Array,
     Batch,
+    Columns,
     Errors,
     Seed,
     Size,
@@ -73,23 +74,51 @@ class Model:
     def _eta_shape(self, statistic: Statistic) -> tuple[int, ...]:
         return (self._statistic_size,)
 
-    def _data_rows(self, given: ArrayLike | None, counts: tuple[int, int]) -> Array | None:
-        """The covariates of the data, for every row of every data set."""
-        self._new_rows(given)
-        return None
+    def _data_rows(
+        self, given: ArrayLike | None, counts: tuple[int, int], known: Columns | None
+    ) -> tuple[Array | None, Columns | None]:
+        """The covariates for every row of every data set. ``known`` are those of earlier data."""
+        self._new_rows(given, known)
+        return None, None
 
-    def _new_rows(self, given: ArrayLike | None) -> tuple[Array, tuple[int, ...]]:
+    def _new_rows(
+        self, given: ArrayLike | None, known: Columns | None
+    ) -> tuple[Array, tuple[int, ...]]:
         """The covariates of new observations, and the shape of the axis that they make."""
         if given is not None:
             raise TypeError(f"{type(self).__name__} has no covariates; leave out given=")
         return NO_COVARIATES, ()
 
-    def _members(self, u: Array, given: ArrayLike | None, batch: Batch) -> Density:
-        covariates, rows = self._new_rows(given)
+    def _members(
+        self, u: Array, given: ArrayLike | None, batch: Batch, known: Columns | None = None
+    ) -> Density:
+        covariates, rows = self._new_rows(given, known)
         counts = (math.prod(batch.shape), math.prod(rows))
         core = self._core.densities(u, covariates, counts, batch.errors)
-        recipe = (Model._members, (self, u, covariates if rows else given, batch))
+        recipe = (Model._members, (self, u, None if given is None else covariates, batch, known))
         return Density(core, self._event, batch, rows, recipe)
+
+    def _summarize(
+        self,
+        x: ArrayLike,
+        given: ArrayLike | None,
+        weights: ArrayLike | None,
+        errors: Errors | None,
+        known: Columns | None = None,
+    ) -> Statistic:
+        """The statistic of data. ``errors`` is ``None`` without a batch."""
+        data, counts = as_rows(x, self._event, errors is not None)
+        frequencies = (
+            None if weights is None else per_row(as_floats(weights, "weights"), "weights", counts)
+        )
+        covariates, columns = self._data_rows(given, counts, known)
+        core = self._core.summarize(data, counts, frequencies, covariates, errors)
+        return Statistic._of(self, core, Batch(counts[:1], errors) if errors else SINGLE, columns)
+
+    def _update(
+        self, earlier: Statistic, x: ArrayLike, given: ArrayLike | None, weights: ArrayLike | None
+    ) -> Statistic:
+        return earlier + self._summarize(x, given, weights, earlier._batch.errors, earlier._columns)
 
     @property
     def names(self) -> list[str]:
@@ -130,13 +159,7 @@ class Model:
                     "a Statistic already includes the weights and covariates of its data"
                 )
             return x._for(self, policy)
-        data, counts = as_rows(x, self._event, batch)
-        frequencies = (
-            None if weights is None else per_row(as_floats(weights, "weights"), "weights", counts)
-        )
-        covariates = self._data_rows(given, counts)
-        core = self._core.summarize(data, counts, frequencies, covariates, policy)
-        return Statistic._of(self, core, Batch(counts[:1], policy) if batch else SINGLE)
+        return self._summarize(x, given, weights, policy)
 
     def posterior(
         self,

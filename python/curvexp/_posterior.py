@@ -109,9 +109,9 @@ class Posterior:
         return self._batch.result(self._core.sample(as_seed(rng), math.prod(shape)), *shape)
 
     def _density(self, kind: str, given: ArrayLike | None) -> Density:
-        covariates, rows = self._model._new_rows(given)
+        covariates, rows = self._model._new_rows(given, self._statistic._columns)
         core = self._core.densities(kind, covariates, math.prod(rows))
-        recipe = (Posterior._density, (self, kind, covariates if rows else given))
+        recipe = (Posterior._density, (self, kind, None if given is None else covariates))
         return Density(core, self._model._event, self._batch, rows, recipe)
 
     def predictive(self, *, given: ArrayLike | None = None) -> Density:
@@ -125,6 +125,14 @@ class Posterior:
     def plugin(self, *, given: ArrayLike | None = None) -> Density:
         """The model's member at the posterior mean of the parameters."""
         return self._density("plugin", given)
+
+    def mean_curve(self, *, given: ArrayLike | None = None) -> Density:
+        """The posterior distribution of the mean of a new observation, for each row of ``given``.
+
+        Its ``interval`` is the pointwise band for the mean curve. That leaves out the noise: the
+        band for a new observation is ``predictive(given=given).interval()``.
+        """
+        return self._density("mean_curve", given)
 
     def __repr__(self) -> str:
         if self._batch.shape:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import _core
-from ._arrays import SINGLE, Batch, Errors, as_floats
+from ._arrays import SINGLE, Batch, Columns, Errors, as_floats
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -33,9 +33,10 @@ class Statistic:
         The number of observations.
     """
 
-    __slots__ = ("_batch", "_core", "_model", "_shape")
+    __slots__ = ("_batch", "_columns", "_core", "_model", "_shape")
     _model: Model | None
     _batch: Batch
+    _columns: Columns | None
 
     def __init__(self, *, mean: ArrayLike, n: ArrayLike) -> None:
         means, sizes = as_floats(mean, "mean"), as_floats(n, "n")
@@ -52,12 +53,15 @@ class Statistic:
         # A vector of means is one data set or many, as the call that takes it decides.
         self._core = _core.Statistics(len(np.atleast_1d(means)), sizes, means, _UNKNOWN)
         self._shape: tuple[int, ...] = means.shape
-        self._model, self._batch = None, Batch(sizes.shape, None)
+        self._model, self._batch, self._columns = None, Batch(sizes.shape, None), None
 
     @classmethod
-    def _of(cls, model: Model, core: _core.Statistics, batch: Batch) -> Statistic:
+    def _of(
+        cls, model: Model, core: _core.Statistics, batch: Batch, columns: Columns | None = None
+    ) -> Statistic:
         self = object.__new__(cls)
         self._model, self._core, self._batch, self._shape = model, core, batch, ()
+        self._columns = columns
         return self
 
     @property
@@ -87,7 +91,7 @@ class Statistic:
             raise ValueError("the statistic holds many data sets; pass batch=True")
         if errors and not self._batch.shape:
             raise ValueError("the statistic holds one data set; leave out batch=True")
-        return Statistic._of(model, self._core, Batch(self._batch.shape, errors))
+        return Statistic._of(model, self._core, Batch(self._batch.shape, errors), self._columns)
 
     def _restored(self, model: Model, errors: Errors | None) -> Statistic:
         width = model._statistic_size
@@ -116,9 +120,24 @@ class Statistic:
         first, second = self._for(model, batch.errors), other._for(model, batch.errors)
         if first._batch != second._batch:
             raise ValueError("the two statistics hold different numbers of data sets")
-        return Statistic._of(
-            model, model._core.merge(first._core, second._core, batch.errors), batch
-        )
+        known = [part._columns for part in (first, second) if part._columns]
+        named = [columns for columns in known if columns.names]
+        if len({columns.width for columns in known}) > 1 or len(set(named)) > 1:
+            found = " and ".join(str(columns.names or columns.width) for columns in known)
+            raise ValueError(f"the two statistics have different covariates: {found}")
+        core = model._core.merge(first._core, second._core, batch.errors)
+        return Statistic._of(model, core, batch, next(iter(named + known), None))
+
+    def update(
+        self, x: ArrayLike, *, given: ArrayLike | None = None, weights: ArrayLike | None = None
+    ) -> Statistic:
+        """A new statistic that also holds these further rows. For a series, they continue it.
+
+        The arguments are as for ``model.statistic``. This statistic is left as it is.
+        """
+        if self._model is None:
+            raise TypeError("a Statistic built by hand has no model; use model.statistic(it) first")
+        return self._model._update(self, x, given, weights)
 
     def __radd__(self, other: object) -> Statistic:
         # sum() starts from zero.

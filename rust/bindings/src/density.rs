@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use curvexp_core::interface::{self, Density, EachDensity, Failure, Probability, fill_rows};
-use curvexp_core::numerics::threads;
-use curvexp_core::{Error, Result, require};
+use curvexp_core::interface::{self, Failure};
+use curvexp_core::{Result, require};
 use pyo3::prelude::*;
 
 use crate::host::{Errors, Input, Output, compute_array};
@@ -18,23 +17,8 @@ pub struct Densities {
 }
 
 impl Densities {
-    /// Without a batch the densities are made at once, so that one that does not exist is an error
-    /// here, and so that each keeps what it has worked out between calls.
-    pub fn new(
-        mut inner: Arc<dyn interface::Densities>,
-        rows: usize,
-        errors: Errors,
-    ) -> Result<Self> {
-        if errors == Errors::Single {
-            let place = |row, error: Error| {
-                if rows > 1 { error.within(format_args!("row {row} of given")) } else { error }
-            };
-            let made = threads::map(inner.count(), |row| {
-                inner.get(row).map_err(|error| place(row, error))
-            })?;
-            inner = EachDensity::shared(made.len(), move |row| Ok(made[row].clone()));
-        }
-        Ok(Self { inner, rows, errors })
+    pub fn new(inner: Arc<dyn interface::Densities>, rows: usize, errors: Errors) -> Self {
+        Self { inner, rows, errors }
     }
 
     pub fn fill<'py>(
@@ -45,19 +29,6 @@ impl Densities {
     ) -> PyResult<Output<'py>> {
         compute_array(py, length, |out| {
             self.errors.check(work(out)?.map(|(index, error)| (index / self.rows, error)))
-        })
-    }
-
-    /// `share` results from each density.
-    fn each<'py>(
-        &self,
-        py: Python<'py>,
-        share: usize,
-        work: impl Fn(usize, &dyn Density, &mut [f64]) -> Result<()> + Sync,
-    ) -> PyResult<Output<'py>> {
-        let count = self.inner.count();
-        self.fill(py, count.saturating_mul(share), |out| {
-            fill_rows(count, out, |i, out| work(i, &*self.inner.get(i)?, out))
         })
     }
 }
@@ -90,13 +61,9 @@ impl Densities {
     /// The mass at or below each point, or above it if `upper`.
     fn tail<'py>(&self, py: Python<'py>, points: Input<'py>, upper: bool) -> PyResult<Output<'py>> {
         let points = points.as_slice()?;
-        check_points(points, 1).map_err(crate::host::exception)?;
-        let share = points.len() / self.inner.count();
-        self.each(py, share, |i, density, out| {
-            for (out, found) in out.iter_mut().zip(density.tails(&points[i * share..][..share])?) {
-                *out = if upper { found.above } else { found.below };
-            }
-            Ok(())
+        self.fill(py, points.len(), |out| {
+            check_points(points, 1)?;
+            self.inner.tail(points, upper, out)
         })
     }
 
@@ -108,13 +75,7 @@ impl Densities {
         upper: bool,
     ) -> PyResult<Output<'py>> {
         let tails = tails.as_slice()?;
-        let share = tails.len() / self.inner.count();
-        let level = if upper { Probability::above } else { Probability::below };
-        self.each(py, share, |i, density, out| {
-            let levels: Vec<_> =
-                tails[i * share..][..share].iter().map(|&tail| level(tail)).collect();
-            density.quantiles(&levels, out)
-        })
+        self.fill(py, tails.len(), |out| self.inner.quantile(tails, upper, out))
     }
 
     fn mean<'py>(&self, py: Python<'py>, width: usize) -> PyResult<Output<'py>> {
@@ -122,14 +83,13 @@ impl Densities {
     }
 
     fn covariance<'py>(&self, py: Python<'py>, width: usize) -> PyResult<Output<'py>> {
-        self.each(py, width.saturating_mul(width), |_, density, out| {
-            density.covariance().map(|found| out.copy_from_slice(&found))
-        })
+        let length = self.inner.count().saturating_mul(width).saturating_mul(width);
+        self.fill(py, length, |out| self.inner.covariance(out))
     }
 
     /// `length` numbers from each density.
     fn sample<'py>(&self, py: Python<'py>, seed: u64, length: usize) -> PyResult<Output<'py>> {
-        self.each(py, length, |i, density, out| density.sample(seed.wrapping_add(i as u64), out))
+        self.fill(py, self.inner.count().saturating_mul(length), |out| self.inner.sample(seed, out))
     }
 }
 

@@ -136,15 +136,18 @@ impl Model {
         shape: (usize, usize),
         errors: Errors,
     ) -> PyResult<Densities> {
-        let (model, u, given) =
-            (self.0.clone(), u.as_slice()?.to_vec(), given.as_slice()?.to_vec());
+        let (u, given) = (u.as_slice()?, given.as_slice()?);
         let (sets, rows) = shape;
         compute(py, || {
+            if errors == Errors::Single {
+                return Ok(Densities::new(self.0.densities(u, given, rows)?, rows, errors));
+            }
+            let (model, u, given) = (self.0.clone(), u.to_vec(), given.to_vec());
             let (size, width) = (u.len() / sets, given.len() / rows);
             let make = move |i| {
                 model.density(&u[i / rows * size..][..size], &given[i % rows * width..][..width])
             };
-            Densities::new(EachDensity::shared(sets * rows, make), rows, errors)
+            Ok(Densities::new(EachDensity::shared(sets * rows, make), rows, errors))
         })
     }
 

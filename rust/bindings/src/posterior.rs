@@ -115,15 +115,20 @@ impl Posteriors {
         given: Input<'_>,
         rows: usize,
     ) -> PyResult<Densities> {
-        let given = given.as_slice()?.to_vec();
+        let given = given.as_slice()?;
         compute(py, || {
             let kind = match kind {
                 "plugin" => Prediction::Plugin,
                 "extended_plugin" => Prediction::Extended,
                 "predictive" => Prediction::Bayes,
+                "mean_curve" => Prediction::Mean,
                 _ => fail!(Invalid, "there is no density {kind}"),
             };
-            Densities::new(self.inner.clone().densities(kind, given, rows)?, rows, self.errors)
+            let inner = match self.errors {
+                Errors::Single => self.inner.get(0)?.densities(kind, given, rows)?,
+                _ => self.inner.clone().densities(kind, given.to_vec(), rows)?,
+            };
+            Ok(Densities::new(inner, rows, self.errors))
         })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::batch::{Failure, fill_rows};
 use crate::numerics::{roots, threads};
-use crate::{Result, fail};
+use crate::{Error, Result, fail};
 
 /// The values that one column of an observation can take.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -137,12 +137,63 @@ pub trait Densities: Any + Send + Sync {
             self.get(i)?.mean().map(|mean| out.copy_from_slice(&mean))
         })
     }
+
+    fn covariance(&self, out: &mut [f64]) -> Result<Failure> {
+        fill_rows(self.count(), out, |i, out| {
+            self.get(i)?.covariance().map(|found| out.copy_from_slice(&found))
+        })
+    }
+
+    /// The mass at or below each point, or above it if `upper`.
+    fn tail(&self, points: &[f64], upper: bool, out: &mut [f64]) -> Result<Failure> {
+        let share = points.len() / self.count();
+        fill_rows(self.count(), out, |i, out| {
+            let found = self.get(i)?.tails(&points[i * share..][..share])?;
+            for (out, found) in out.iter_mut().zip(found) {
+                *out = if upper { found.above } else { found.below };
+            }
+            Ok(())
+        })
+    }
+
+    /// The points that leave these masses below them, or above them if `upper`.
+    fn quantile(&self, tails: &[f64], upper: bool, out: &mut [f64]) -> Result<Failure> {
+        let share = tails.len() / self.count();
+        let level = if upper { Probability::above } else { Probability::below };
+        fill_rows(self.count(), out, |i, out| {
+            let levels: Vec<_> = tails[i * share..][..share].iter().copied().map(level).collect();
+            self.get(i)?.quantiles(&levels, out)
+        })
+    }
+
+    fn sample(&self, seed: u64, out: &mut [f64]) -> Result<Failure> {
+        fill_rows(self.count(), out, |i, out| self.get(i)?.sample(seed.wrapping_add(i as u64), out))
+    }
 }
 
 /// Densities that a function makes as they are needed.
 pub struct EachDensity<F> {
     count: usize,
     make: F,
+}
+
+impl EachDensity<()> {
+    /// A density for each row of `given`. They are made at once, so that one that does not exist
+    /// is an error here, and so that each keeps what it has worked out between calls.
+    pub fn for_rows(
+        given: &[f64],
+        rows: usize,
+        make: impl Fn(&[f64]) -> Result<Arc<dyn Density>> + Sync,
+    ) -> Result<Arc<dyn Densities>> {
+        let width = given.len() / rows;
+        let place = |row, error: Error| {
+            if rows > 1 { error.within(format_args!("row {row} of given")) } else { error }
+        };
+        let made = threads::map(rows, |row| {
+            make(&given[row * width..][..width]).map_err(|error| place(row, error))
+        })?;
+        Ok(EachDensity::shared(rows, move |row| Ok(made[row].clone())))
+    }
 }
 
 impl<F: Fn(usize) -> Result<Arc<dyn Density>> + Send + Sync + 'static> EachDensity<F> {

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::batch::Failure;
-use super::density::Density;
+use super::density::{Densities, Density, EachDensity};
 use super::posterior::{EachPosterior, Options, Posterior, Posteriors};
 use super::prior::Prior;
 use super::statistic::{Data, Statistic, Statistics};
@@ -45,6 +45,11 @@ pub trait Model: Any + Send + Sync {
     /// The member at `u`, or an error if that is outside the domain. `given` is one row of
     /// covariates, or empty.
     fn density(&self, u: &[f64], given: &[f64]) -> Result<Arc<dyn Density>>;
+
+    /// [`Self::density`] for each of `rows` rows of `given`.
+    fn densities(&self, u: &[f64], given: &[f64], rows: usize) -> Result<Arc<dyn Densities>> {
+        EachDensity::for_rows(given, rows, |row| self.density(u, row))
+    }
 
     /// Prepares whatever posteriors under this prior have in common.
     fn with_prior(self: Arc<Self>, prior: &Prior) -> Result<Arc<dyn Bayes>>;

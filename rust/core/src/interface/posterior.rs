@@ -77,6 +77,19 @@ pub enum Prediction {
     /// The family's member at the posterior mean of eta.
     Extended,
     Bayes,
+    /// The posterior distribution of a new observation's mean. A model that lacks it returns
+    /// [`Prediction::no_mean_curve`].
+    Mean,
+}
+
+impl Prediction {
+    pub fn no_mean_curve<T>() -> Result<T> {
+        fail!(
+            Invalid,
+            "mean_curve is for a scalar observation that depends on covariates; for this model, \
+             use interval, eta_mean or sample"
+        )
+    }
 }
 
 pub trait Posterior: Any + Send + Sync {
@@ -89,6 +102,16 @@ pub trait Posterior: Any + Send + Sync {
 
     /// A density for a new observation. `given` is one row of covariates, or empty.
     fn density(self: Arc<Self>, kind: Prediction, given: &[f64]) -> Result<Arc<dyn Density>>;
+
+    /// [`Self::density`] for each of `rows` rows of `given`.
+    fn densities(
+        self: Arc<Self>,
+        kind: Prediction,
+        given: &[f64],
+        rows: usize,
+    ) -> Result<Arc<dyn Densities>> {
+        EachDensity::for_rows(given, rows, |row| self.clone().density(kind, row))
+    }
 }
 
 /// The posteriors of many data sets. A model overrides what it can do faster in bulk.
