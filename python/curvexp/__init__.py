@@ -12,18 +12,23 @@ from ._errors import (
 )
 from ._fit import Fit
 from ._model import Model
+from ._normal_mean import NormalMean
 from ._parameters import Periodic, Simplex, Vector
 from ._posterior import Posterior
+from ._sphere import FisherCircle, FisherSphere
 from ._statistic import Statistic
 
 __all__ = [
     "ConvergenceError",
     "CurvexpError",
     "Density",
+    "FisherCircle",
+    "FisherSphere",
     "Fit",
     "ImproperPosteriorError",
     "InfeasibleError",
     "Model",
+    "NormalMean",
     "Periodic",
     "Posterior",
     "Simplex",

@@ -50,6 +50,8 @@ class Density:
 
     def _at(self, points: Array, event: tuple[int, ...], work: Callable[[Array], Array]) -> Any:
         """Apply ``work`` to the points arranged density by density, and arrange its results back."""
+        if event == (1,) and points.shape[-1:] != event:
+            event = ()
         lead = points.shape[: points.ndim - len(event)]
         if points.shape[len(lead) :] != event:
             raise ValueError(f"points must have shape (..., {self._width}), not {points.shape}")
@@ -135,10 +137,7 @@ class Density:
 
     def var(self) -> Any:
         """The variance: a number, or shape ``(dim,)``. For an angle, the circular variance."""
-        diagonal = self._core.covariance(self._width).reshape(-1, self._width**2)[
-            :, :: self._width + 1
-        ]
-        return self._batch.result(diagonal.copy(), *self._rows, *self._event)
+        return self._batch.result(self._core.variances(self._width), *self._rows, *self._event)
 
     def std(self) -> Any:
         """The square root of ``var()``."""

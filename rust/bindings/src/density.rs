@@ -87,6 +87,11 @@ impl Densities {
         self.fill(py, length, |out| self.inner.covariance(out))
     }
 
+    fn variances<'py>(&self, py: Python<'py>, width: usize) -> PyResult<Output<'py>> {
+        let length = self.inner.count().saturating_mul(width);
+        self.fill(py, length, |out| self.inner.variances(width, out))
+    }
+
     /// `length` numbers from each density.
     fn sample<'py>(&self, py: Python<'py>, seed: u64, length: usize) -> PyResult<Output<'py>> {
         self.fill(py, self.inner.count().saturating_mul(length), |out| self.inner.sample(seed, out))

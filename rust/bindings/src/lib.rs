@@ -6,6 +6,7 @@
 mod density;
 mod function;
 mod host;
+mod location;
 mod model;
 mod posterior;
 mod prior;
@@ -20,6 +21,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     density::register(module)?;
     function::register(module)?;
+    location::register(module)?;
     model::register(module)?;
     posterior::register(module)?;
     prior::register(module)?;

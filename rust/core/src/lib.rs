@@ -8,4 +8,6 @@ pub mod expression;
 
 pub mod interface;
 
+pub mod closed_form;
+
 pub use error::{Error, Result};

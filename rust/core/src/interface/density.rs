@@ -69,6 +69,12 @@ pub trait Density: Any + Send + Sync {
     /// Row by row.
     fn covariance(&self) -> Result<Vec<f64>>;
 
+    /// The diagonal of the covariance.
+    fn variances(&self) -> Result<Vec<f64>> {
+        let covariance = self.covariance()?;
+        Ok(covariance.iter().step_by(covariance.len().isqrt() + 1).copied().collect())
+    }
+
     fn sample(&self, seed: u64, out: &mut [f64]) -> Result<()>;
 
     /// For scalar observations: the mass on each side of every point.
@@ -141,6 +147,16 @@ pub trait Densities: Any + Send + Sync {
     fn covariance(&self, out: &mut [f64]) -> Result<Failure> {
         fill_rows(self.count(), out, |i, out| {
             self.get(i)?.covariance().map(|found| out.copy_from_slice(&found))
+        })
+    }
+
+    /// The diagonal of each covariance, which is `width` long.
+    fn variances(&self, width: usize, out: &mut [f64]) -> Result<Failure> {
+        if width == 1 {
+            return self.covariance(out);
+        }
+        fill_rows(self.count(), out, |i, out| {
+            self.get(i)?.variances().map(|found| out.copy_from_slice(&found))
         })
     }
 

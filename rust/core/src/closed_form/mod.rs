@@ -1,0 +1,32 @@
+//! Models whose posteriors are known exactly.
+
+mod location;
+mod normal;
+mod normal_mean;
+mod radial;
+mod radial_posterior;
+mod sphere;
+mod stein;
+mod vectors;
+mod von_mises_fisher;
+
+pub use location::Location;
+pub use normal::FactoredNormal;
+pub use normal_mean::{NormalMean, empirical_bayes_factor};
+pub use radial::{Radial, Split};
+pub use sphere::FisherSphere;
+pub use stein::Stein;
+pub use von_mises_fisher::VonMisesFisher;
+
+use crate::interface::{Method, Options};
+use crate::{Result, require};
+
+/// Refuses every method but the closed form.
+fn require_exact(options: &Options) -> Result<()> {
+    require!(
+        matches!(options.method, Method::Auto | Method::Exact),
+        "method is {:?}, but this model's posterior is exact; leave out method=",
+        options.method.name()
+    );
+    Ok(())
+}

@@ -1,0 +1,279 @@
+//! Posteriors of a normal's mean under a prior that is symmetric about a centre.
+//!
+//! The posterior mean then lies on the line from the centre through the sample mean, and the
+//! predictive density sees a point only through its parts along and across that line. So one
+//! driver serves every such prior, for one data set or a million.
+
+use super::location::Location;
+use super::vectors::*;
+use crate::interface::{Estimate, Statistic, Statistics};
+use crate::numerics::random::Rng;
+use crate::numerics::simd::*;
+use crate::numerics::threads;
+use crate::{Result, vectorized};
+
+/// Rows whose intermediate values stay in the first-level cache.
+const BLOCK: usize = 256;
+
+/// Points, each split about the line of its data set. The slices have one length.
+pub struct Split<'a> {
+    /// The size of the data set.
+    pub n: &'a [f64],
+    /// From the centre to the sample mean.
+    pub distance: &'a [f64],
+    /// The coordinate along the line: see [`Radial::FROM_MEAN`].
+    pub along: &'a [f64],
+    /// The squared distance from the line.
+    pub across: &'a [f64],
+}
+
+/// A model with a symmetric prior. Its kernels take the size of each data set and the distance of
+/// its mean from the centre.
+pub trait Radial: Send + Sync + 'static {
+    /// Whether points are measured from the sample mean, and not from the centre. That keeps the
+    /// digits of data that lie far from it.
+    const FROM_MEAN: bool;
+
+    fn location(&self) -> Location;
+
+    fn centre(&self) -> &[f64];
+
+    fn prior_name(&self) -> &'static str;
+
+    /// The posterior mean's distance from the centre, over the sample mean's.
+    fn shrinkage(&self, n: &[f64], distance: &[f64], out: &mut [f64]);
+
+    /// The part of the log predictive density that does not depend on the point.
+    fn log_normalizer(&self, n: &[f64], distance: &[f64], out: &mut [f64]);
+
+    /// Adds the rest of the log predictive density to `out`.
+    fn add_log_predictive(&self, split: &Split, out: &mut [f64]);
+
+    fn estimate(&self, statistic: &Statistic, which: Estimate) -> Result<Vec<f64>>;
+
+    /// The mean of the model's member at the posterior mean of the parameters.
+    fn plugin_mean(&self, statistic: &Statistic) -> Result<Vec<f64>>;
+
+    /// The posterior covariance of the mean: a multiple of the identity, and an excess along a
+    /// unit vector.
+    fn spread(&self, statistic: &Statistic) -> (f64, f64, Vec<f64>);
+
+    /// A function that fills a row with a posterior draw of the mean.
+    fn sampler(&self, statistic: &Statistic) -> impl Fn(&mut Rng, &mut [f64]) + Sync;
+
+    /// Posterior draws of the parameters.
+    fn sample(&self, statistic: &Statistic, seed: u64, out: &mut [f64]) -> Result<()>;
+
+    /// The distance of each row of `means` from the centre.
+    fn distances(&self, means: &[f64], out: &mut [f64]) {
+        let (dim, centre) = (self.location().dim, self.centre());
+        let ordinary = |distance: f64| (distance > 1e-140) & (distance < 1e140);
+        let all_ordinary = vectorized!(_ => with_small!(dim => {
+            for (out, mean) in out.iter_mut().zip(means.chunks_exact(dim)) {
+                *out = squared_distance(mean, &centre[..dim]).sqrt();
+            }
+            out.iter().fold(true, |all, &distance| all & ordinary(distance))
+        }));
+        if !all_ordinary {
+            for (out, mean) in
+                out.iter_mut().zip(means.chunks(dim)).filter(|pair| !ordinary(*pair.0))
+            {
+                *out = mean.iter().zip(centre).fold(0.0, |sum, (x, c)| f64::hypot(sum, x - c));
+            }
+        }
+    }
+
+    /// The distance of one mean from the centre, and the unit vector toward it, or zero.
+    fn line(&self, mean: &[f64]) -> (f64, Vec<f64>) {
+        let mut distance = [0.0];
+        self.distances(mean, &mut distance);
+        let length = if distance[0] > 0.0 { distance[0] } else { 1.0 };
+        (distance[0], mean.iter().zip(self.centre()).map(|(x, c)| (x - c) / length).collect())
+    }
+
+    /// The posterior mean for each row of `means`. There is one `n` for each, or one for all.
+    fn posterior_means(&self, n: &[f64], means: &[f64], out: &mut [f64]) {
+        let (dim, centre) = (self.location().dim, self.centre());
+        let (mut sizes, mut distance, mut factor) = ([n[0]; BLOCK], [0.0; BLOCK], [0.0; BLOCK]);
+        let blocks = means.chunks(BLOCK * dim).zip(out.chunks_mut(BLOCK * dim));
+        for (block, (means, out)) in blocks.enumerate() {
+            let count = means.len() / dim;
+            if n.len() > 1 {
+                sizes[..count].copy_from_slice(&n[block * BLOCK..][..count]);
+            }
+            self.distances(means, &mut distance[..count]);
+            self.shrinkage(&sizes[..count], &distance[..count], &mut factor[..count]);
+            vectorized!(_ => with_small!(dim => {
+                let rows = out.chunks_exact_mut(dim).zip(means.chunks_exact(dim));
+                for ((out, mean), factor) in rows.zip(&factor) {
+                    for ((out, x), c) in out.iter_mut().zip(mean).zip(&centre[..dim]) {
+                        *out = if Self::FROM_MEAN { x + (factor - 1.0) * (x - c) } else { c + factor * (x - c) };
+                    }
+                }
+            }));
+        }
+    }
+
+    fn posterior_mean(&self, statistic: &Statistic) -> Vec<f64> {
+        let mut mean = vec![0.0; statistic.summary.len()];
+        self.posterior_means(&[statistic.n], &statistic.summary, &mut mean);
+        mean
+    }
+
+    /// The log of the Bayesian predictive density, or else of the extended plug-in, with the same
+    /// number of points for each data set.
+    fn log_densities(
+        &self,
+        sets: &Statistics,
+        bayes: bool,
+        points: &[f64],
+        out: &mut [f64],
+    ) -> Result<()> {
+        let dim = self.location().dim;
+        let (share, run) = (out.len() / sets.count, run_length(dim));
+        let runs = points.chunks(run * dim).zip(out.chunks_mut(run)).enumerate();
+        threads::for_each_with(runs, Scratch::new, |scratch, (number, (points, out))| {
+            let blocks = points.chunks(BLOCK * dim).zip(out.chunks_mut(BLOCK));
+            for (first, (points, out)) in (number * run..).step_by(BLOCK).zip(blocks) {
+                scratch.log_densities(self, sets, bayes, (first, share), points, out);
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Rows in one parallel item.
+pub fn run_length(dim: usize) -> usize {
+    (32768 / dim).max(1)
+}
+
+/// The values of a block: first by data set, and then by point.
+struct Scratch {
+    sets: [[f64; BLOCK]; 4],
+    points: [[f64; BLOCK]; 4],
+}
+
+impl Scratch {
+    fn new() -> Self {
+        Self { sets: [[0.0; BLOCK]; 4], points: [[0.0; BLOCK]; 4] }
+    }
+
+    /// One block of points, which starts at number `first` of those that come `share` to a set.
+    fn log_densities<R: Radial + ?Sized>(
+        &mut self,
+        rule: &R,
+        sets: &Statistics,
+        bayes: bool,
+        (first, share): (usize, usize),
+        points: &[f64],
+        out: &mut [f64],
+    ) {
+        let (location, centre) = (rule.location(), rule.centre());
+        let (dim, count, lowest) = (location.dim, out.len(), first / share);
+        let spanned = (first + count - 1) / share + 1 - lowest;
+        let means = &sets.summaries[lowest * dim..][..spanned * dim];
+        let [set_n, set_distance, inverse, value] =
+            self.sets.each_mut().map(|all| &mut all[..spanned]);
+        match sets.n[..] {
+            [n] => set_n.fill(n),
+            _ => set_n.copy_from_slice(&sets.n[lowest..][..spanned]),
+        }
+        rule.distances(means, set_distance);
+        for (inverse, &distance) in inverse.iter_mut().zip(&*set_distance) {
+            *inverse = if distance < 1e-290 { 0.0 } else { 1.0 / distance };
+        }
+        if bayes {
+            rule.log_normalizer(set_n, set_distance, value);
+        } else {
+            rule.shrinkage(set_n, set_distance, value);
+        }
+
+        let [n, distance, along, across] = self.points.each_mut().map(|all| &mut all[..count]);
+        vectorized!(_ => with_small!(dim => {
+            let centre = &centre[..dim];
+            if share == 1 {
+                let rows = points.chunks_exact(dim).zip(means.chunks_exact(dim)).zip(&*inverse);
+                for ((along, across), ((y, mean), &inverse)) in along.iter_mut().zip(&mut *across).zip(rows) {
+                    (*along, *across) = split_point::<R>(y, mean, centre, inverse);
+                }
+                n.copy_from_slice(set_n);
+                distance.copy_from_slice(set_distance);
+                out.copy_from_slice(value);
+            } else {
+                for (set, mean) in means.chunks_exact(dim).enumerate() {
+                    let start = ((lowest + set) * share).saturating_sub(first);
+                    let own = start..count.min((lowest + set + 1) * share - first);
+                    let parts = along[own.clone()].iter_mut().zip(&mut across[own.clone()]);
+                    for ((along, across), y) in parts.zip(points[start * dim..].chunks_exact(dim)) {
+                        (*along, *across) = split_point::<R>(y, mean, centre, inverse[set]);
+                    }
+                    n[own.clone()].fill(set_n[set]);
+                    distance[own.clone()].fill(set_distance[set]);
+                    out[own].fill(value[set]);
+                }
+            }
+        }));
+
+        if bayes {
+            rule.add_log_predictive(&Split { n, distance, along, across }, out);
+        } else {
+            let (peak, precision) = (location.log_peak(), 0.5 / location.variance);
+            for i in 0..count {
+                let gap = along[i] - (out[i] - if R::FROM_MEAN { 1.0 } else { 0.0 }) * distance[i];
+                out[i] = peak - (gap * gap + across[i]) * precision;
+            }
+        }
+        // NaN marks a data set that failed. Otherwise it comes from a point at infinity.
+        for (out, n) in out.iter_mut().zip(&*n) {
+            *out = if out.is_nan() { n * f64::NEG_INFINITY } else { *out };
+        }
+    }
+}
+
+/// The coordinate of `y` along the line, and its squared distance from it. `inverse` is one over
+/// the distance of the mean from the centre, or zero.
+#[inline(always)]
+fn split_point<R: Radial + ?Sized>(
+    y: &[f64],
+    mean: &[f64],
+    centre: &[f64],
+    inverse: f64,
+) -> (f64, f64) {
+    let offset = |y: f64, x: f64, c: f64| y - if R::FROM_MEAN { x } else { c };
+    let along = sum_over(y, mean, centre, |y, x, c| offset(y, x, c) * ((x - c) * inverse));
+    let across = sum_over(y, mean, centre, |y, x, c| {
+        (offset(y, x, c) - along * ((x - c) * inverse)).powi(2)
+    });
+    (along, across)
+}
+
+/// Applies a kernel of the sample size and the distance to slices of one length.
+#[inline(always)]
+pub fn map_sets<S: Simd>(
+    simd: S,
+    n: &[f64],
+    distance: &[f64],
+    out: &mut [f64],
+    kernel: impl Fn(V<S>, V<S>) -> V<S>,
+) {
+    for at in (0..out.len()).step_by(LANES) {
+        let value = kernel(load(simd, &n[at..], n[at]), load(simd, &distance[at..], distance[at]));
+        store(value, &mut out[at..]);
+    }
+}
+
+impl Split<'_> {
+    /// Adds a kernel of the four fields, in their order, to `out`.
+    #[inline(always)]
+    pub fn add<S: Simd>(&self, simd: S, out: &mut [f64], kernel: impl Fn([V<S>; 4]) -> V<S>) {
+        for at in (0..out.len()).step_by(LANES) {
+            let value = kernel([
+                load(simd, &self.n[at..], self.n[at]),
+                load(simd, &self.distance[at..], self.distance[at]),
+                load(simd, &self.along[at..], self.along[at]),
+                load(simd, &self.across[at..], self.across[at]),
+            ]);
+            store(load(simd, &out[at..], 0.0) + value, &mut out[at..]);
+        }
+    }
+}

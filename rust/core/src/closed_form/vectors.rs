@@ -1,0 +1,144 @@
+//! Sums and draws over rows of any length.
+
+use crate::numerics::random::{self, Rng};
+use crate::numerics::simd::LANES;
+use crate::numerics::threads;
+use crate::{Result, require};
+
+/// Evaluates an expression with `$dim` as a constant where it is small, so that loops over a row
+/// unroll and loops over rows vectorise.
+macro_rules! with_small {
+    ($dim:ident => $body:expr) => {
+        match $dim {
+            2 => {
+                let $dim = 2;
+                $body
+            }
+            3 => {
+                let $dim = 3;
+                $body
+            }
+            _ => $body,
+        }
+    };
+}
+pub(super) use with_small;
+
+/// The sum of `term` over the entries of three rows of one length, in interleaved parts.
+#[inline(always)]
+pub fn sum_over(a: &[f64], b: &[f64], c: &[f64], term: impl Fn(f64, f64, f64) -> f64) -> f64 {
+    let (whole, rest) = a.as_chunks::<LANES>();
+    let (b, c) = (b[..a.len()].as_chunks::<LANES>(), c[..a.len()].as_chunks::<LANES>());
+    let mut sum = -0.0;
+    if !whole.is_empty() {
+        let mut parts = [0.0; LANES];
+        for ((a, b), c) in whole.iter().zip(b.0).zip(c.0) {
+            for lane in 0..LANES {
+                parts[lane] += term(a[lane], b[lane], c[lane]);
+            }
+        }
+        sum = parts.iter().sum();
+    }
+    for ((&a, &b), &c) in rest.iter().zip(b.1).zip(c.1) {
+        sum += term(a, b, c);
+    }
+    sum
+}
+
+#[inline(always)]
+pub fn dot(a: &[f64], b: &[f64]) -> f64 {
+    sum_over(a, b, b, |a, b, _| a * b)
+}
+
+#[inline(always)]
+pub fn squared_distance(a: &[f64], b: &[f64]) -> f64 {
+    sum_over(a, b, b, |a, b, _| (a - b) * (a - b))
+}
+
+/// Adds `factor` times `row` to `sum`.
+#[inline(always)]
+pub fn add_scaled(sum: &mut [f64], factor: f64, row: &[f64]) {
+    for (sum, value) in sum.iter_mut().zip(row) {
+        *sum += factor * value;
+    }
+}
+
+/// A direction that the user gave, with its rounding removed.
+pub fn unit_vector(direction: &[f64]) -> Result<Vec<f64>> {
+    let length = dot(direction, direction).sqrt();
+    require!(
+        (length - 1.0).abs() < 1e-5,
+        "direction must be a unit vector, but its length is {length}; divide it by that"
+    );
+    Ok(direction.iter().map(|value| value / length).collect())
+}
+
+/// `floor` times the identity, plus each excess times the outer square of its row of `axes`.
+pub fn low_rank_matrix(dim: usize, floor: f64, excess: &[f64], axes: &[f64]) -> Vec<f64> {
+    let mut matrix = vec![0.0; dim * dim];
+    if !excess.is_empty() {
+        let axes = faer::MatRef::from_column_major_slice(axes, dim, excess.len());
+        let scaled = faer::Mat::from_fn(dim, excess.len(), |i, j| axes[(i, j)] * excess[j]);
+        let out = faer::MatMut::from_column_major_slice_mut(&mut matrix, dim, dim);
+        lower_product(out, faer::Accum::Replace, scaled.as_ref(), axes.transpose());
+        // In tiles, since one side of the copy runs across rows.
+        for (top, left) in
+            (0..dim).step_by(32).flat_map(|i| (0..=i).step_by(32).map(move |j| (i, j)))
+        {
+            for i in top..dim.min(top + 32) {
+                for j in left..i.min(left + 32) {
+                    matrix[i * dim + j] = matrix[j * dim + i];
+                }
+            }
+        }
+    }
+    matrix.iter_mut().step_by(dim + 1).for_each(|diagonal| *diagonal += floor);
+    matrix
+}
+
+/// The lower triangle of a product that is known to be symmetric.
+pub fn lower_product(
+    out: faer::MatMut<f64>,
+    accumulate: faer::Accum,
+    left: faer::MatRef<f64>,
+    right: faer::MatRef<f64>,
+) {
+    use faer::linalg::matmul::triangular::BlockStructure::{Rectangular, TriangularLower};
+    use faer::linalg::matmul::triangular::matmul;
+    matmul(
+        out,
+        TriangularLower,
+        accumulate,
+        left,
+        Rectangular,
+        right,
+        Rectangular,
+        1.0,
+        faer::Par::Seq,
+    );
+}
+
+/// Fills each row of `out` with a draw, in parallel blocks that each have their own stream.
+pub fn draw_rows(
+    seed: u64,
+    width: usize,
+    out: &mut [f64],
+    draw: impl Fn(&mut Rng, &mut [f64]) -> Result<()> + Sync,
+) -> Result<()> {
+    let rows = (4096 / width).max(4);
+    threads::for_each(out.chunks_mut(rows * width).zip(0..u32::MAX), |(block, number)| {
+        let mut rng = random::stream(seed, number.into());
+        block.chunks_mut(width).try_for_each(|row| draw(&mut rng, row))
+    })
+}
+
+/// Adds independent normal noise of this standard deviation to every entry.
+pub fn add_noise(rng: &mut Rng, sd: f64, row: &mut [f64]) {
+    row.iter_mut().for_each(|value| *value += sd * random::normal(rng));
+}
+
+/// A draw from the gamma distribution of this positive shape and rate one.
+pub fn gamma(rng: &mut Rng, shape: f64) -> f64 {
+    use rand_distr::Distribution;
+    rand_distr::Gamma::new(shape, 1.0).map_or(f64::NAN, |gamma| gamma.sample(rng))
+}
