@@ -1,6 +1,8 @@
 """Calibrated predictions from small samples, without MCMC."""
 
 from . import priors, special
+from ._autoregression import Autoregression
+from ._bounds import Bounds
 from ._core import __version__
 from ._density import Density
 from ._errors import (
@@ -15,10 +17,14 @@ from ._model import Model
 from ._normal_mean import NormalMean
 from ._parameters import Periodic, Simplex, Vector
 from ._posterior import Posterior
+from ._regression import NormalRegression
 from ._sphere import FisherCircle, FisherSphere
 from ._statistic import Statistic
+from ._tilt import Tilt, tilt
 
 __all__ = [
+    "Autoregression",
+    "Bounds",
     "ConvergenceError",
     "CurvexpError",
     "Density",
@@ -29,13 +35,16 @@ __all__ = [
     "InfeasibleError",
     "Model",
     "NormalMean",
+    "NormalRegression",
     "Periodic",
     "Posterior",
     "Simplex",
     "Statistic",
+    "Tilt",
     "UndefinedEstimateError",
     "Vector",
     "__version__",
     "priors",
     "special",
+    "tilt",
 ]

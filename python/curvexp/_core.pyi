@@ -8,9 +8,14 @@ _Policy: TypeAlias = Errors | None
 _Bounds: TypeAlias = tuple[float, float]
 
 __version__: str
+MAX_FORECAST_STEPS: int
 MAX_STEPS: int
 NAMED_MARGINALS: list[str]
 
+def tilt(
+    h: Array, weights: Array | None, lower: Array, upper: Array
+) -> tuple[Array, Array, Array, float, float]: ...
+def forecast(posteriors: Posteriors, given: Array, steps: int, rtol: float | None) -> Densities: ...
 def log_bessel_i(orders: Array, x: Array) -> Array: ...
 def bessel_ratio(orders: Array, x: Array) -> Array: ...
 def fisher_circle(sigma: float) -> Model: ...
@@ -91,6 +96,30 @@ class Model:
         self, u: Array, given: Array, shape: tuple[int, int], errors: _Policy
     ) -> Densities: ...
     def with_prior(self, prior: Prior) -> Bayes: ...
+
+@final
+class LinearModel:
+    def __new__(cls, intercept: bool, lags: int, inputs: int, sigma: float | None) -> Self: ...
+    def model(self) -> Model: ...
+    def extend(
+        self,
+        earlier: Statistics,
+        values: Array,
+        weights: Array | None,
+        given: Array | None,
+        errors: _Policy,
+    ) -> Statistics: ...
+    def next_members(
+        self, statistics: Statistics, u: Array, given: Array, rows: int, errors: _Policy
+    ) -> Densities: ...
+    def simulate(
+        self,
+        u: Sequence[float],
+        history: Sequence[float] | None,
+        given: Array,
+        seed: int,
+        length: int,
+    ) -> Array: ...
 
 @final
 class Bayes:

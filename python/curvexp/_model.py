@@ -42,6 +42,7 @@ class Model:
     by name, a flat sequence in declared order, or a number if there is one parameter.
     """
 
+    _fit_type: type[Fit] = Fit
     _posterior_type: type[Posterior] = Posterior
 
     def __init__(
@@ -98,6 +99,21 @@ class Model:
         recipe = (Model._members, (self, u, None if given is None else covariates, batch, known))
         return Density(core, self._event, batch, rows, recipe)
 
+    def _suited_to(self, x: ArrayLike | Statistic, given: ArrayLike | None) -> Model:
+        """The model that serves these data, for one whose parameters depend on the covariates."""
+        return self
+
+    def _observations(
+        self, x: ArrayLike, weights: ArrayLike | None, batch: bool, sets: tuple[int, ...] = ()
+    ) -> tuple[Array, tuple[int, int], Array | None]:
+        """The data, their counts of sets and rows, and their weights. ``sets`` is the count due."""
+        data, counts = as_rows(x, self._event, batch)
+        if sets and sets != counts[:1]:
+            raise ValueError(f"the statistic holds {sets[0]} data sets, and the data {counts[0]}")
+        if weights is None:
+            return data, counts, None
+        return data, counts, per_row(as_floats(weights, "weights"), "weights", counts)
+
     def _summarize(
         self,
         x: ArrayLike,
@@ -107,10 +123,7 @@ class Model:
         known: Columns | None = None,
     ) -> Statistic:
         """The statistic of data. ``errors`` is ``None`` without a batch."""
-        data, counts = as_rows(x, self._event, errors is not None)
-        frequencies = (
-            None if weights is None else per_row(as_floats(weights, "weights"), "weights", counts)
-        )
+        data, counts, frequencies = self._observations(x, weights, errors is not None)
         covariates, columns = self._data_rows(given, counts, known)
         core = self._core.summarize(data, counts, frequencies, covariates, errors)
         return Statistic._of(self, core, Batch(counts[:1], errors) if errors else SINGLE, columns)
@@ -152,14 +165,14 @@ class Model:
         """
         if errors not in ("raise", "mask") or (errors == "mask" and not batch):
             raise ValueError(f'errors must be "raise", or "mask" with batch=True, not {errors!r}')
-        policy = errors if batch else None
+        model, policy = self._suited_to(x, given), errors if batch else None
         if isinstance(x, Statistic):
             if weights is not None or given is not None:
                 raise TypeError(
                     "a Statistic already includes the weights and covariates of its data"
                 )
-            return x._for(self, policy)
-        return self._summarize(x, given, weights, policy)
+            return x._for(model, policy)
+        return model._summarize(x, given, weights, policy)
 
     def posterior(
         self,
@@ -195,9 +208,10 @@ class Model:
         """
         statistic = self.statistic(x, given=given, weights=weights, batch=batch, errors=errors)
         tolerance = None if rtol is None else as_number(rtol, "rtol")
-        options = (method, tolerance, self._start(start))
-        posterior = self._posterior_type(
-            self, statistic, as_prior(prior, self._prior_parameters), options
+        model = statistic._model or self
+        options = (method, tolerance, model._start(start))
+        posterior = model._posterior_type(
+            model, statistic, as_prior(prior, model._prior_parameters), options
         )
         posterior._written = prior
         return posterior
@@ -218,9 +232,10 @@ class Model:
         bound of the domain. The other arguments are as for ``statistic``.
         """
         statistic = self.statistic(x, given=given, weights=weights, batch=batch, errors=errors)
-        size = self._parameters.size
-        u = self._core.mle(statistic._core, self._start(start), size, statistic._batch.errors)
-        return Fit(self, statistic, u)
+        model = statistic._model or self
+        size = model._parameters.size
+        u = model._core.mle(statistic._core, model._start(start), size, statistic._batch.errors)
+        return model._fit_type(model, statistic, u)
 
     def _start(self, start: Any) -> list[float] | None:
         return None if start is None else self._parameters.point(start, "start").tolist()

@@ -10,6 +10,8 @@ mod location;
 mod model;
 mod posterior;
 mod prior;
+mod projection;
+mod regression;
 mod special;
 mod statistic;
 
@@ -25,6 +27,8 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     model::register(module)?;
     posterior::register(module)?;
     prior::register(module)?;
+    projection::register(module)?;
+    regression::register(module)?;
     special::register(module)?;
     statistic::register(module)
 }

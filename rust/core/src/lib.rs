@@ -10,4 +10,6 @@ pub mod interface;
 
 pub mod closed_form;
 
+pub mod projection;
+
 pub use error::{Error, Result};

@@ -5,6 +5,7 @@ mod normal;
 mod normal_mean;
 mod radial;
 mod radial_posterior;
+pub mod regression;
 mod sphere;
 mod stein;
 mod vectors;

@@ -7,3 +7,4 @@ pub mod simd;
 pub mod sobol;
 pub mod special;
 pub mod threads;
+pub mod triangle;

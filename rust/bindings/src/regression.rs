@@ -1,0 +1,111 @@
+//! Linear regression, and what only a series has.
+
+use std::sync::Arc;
+
+use curvexp_core::closed_form::regression::{self, Design, Forecasts};
+use curvexp_core::interface::{self, Data, EachDensity};
+use pyo3::prelude::*;
+
+use crate::density::Densities;
+use crate::host::{Errors, Input, Output, compute, compute_array};
+use crate::model::Model;
+use crate::posterior::Posteriors;
+use crate::statistic::Statistics;
+
+#[pyclass(frozen, module = "curvexp._core")]
+pub struct LinearModel(regression::LinearModel);
+
+#[pymethods]
+impl LinearModel {
+    #[new]
+    fn new(intercept: bool, lags: usize, inputs: usize, sigma: Option<f64>) -> Self {
+        Self(regression::LinearModel { design: Design { intercept, lags, inputs }, sigma })
+    }
+
+    fn model(&self) -> Model {
+        Model(Arc::new(self.0))
+    }
+
+    /// Continues each series with as many further values.
+    fn extend(
+        &self,
+        py: Python<'_>,
+        earlier: &Statistics,
+        values: Input<'_>,
+        weights: Option<Input<'_>>,
+        given: Option<Input<'_>>,
+        errors: Errors,
+    ) -> PyResult<Statistics> {
+        let (sets, values) = (earlier.0.count, values.as_slice()?);
+        let data = Data {
+            sets,
+            rows: values.len() / sets,
+            values,
+            weights: weights.as_ref().map(|weights| weights.as_slice()).transpose()?,
+            given: given.as_ref().map_or(Ok(&[][..]), |given| given.as_slice())?,
+        };
+        let extend = |set| self.0.extend(&earlier.0.get(set)?, data.slice(set..set + 1));
+        compute(py, || {
+            let (statistics, failure) = interface::Statistics::collect(sets, extend)?;
+            errors.check(failure).map(|()| Statistics(Arc::new(statistics)))
+        })
+    }
+
+    /// For each series, the members at its own point for the next value, at `rows` rows of `given`.
+    fn next_members(
+        &self,
+        py: Python<'_>,
+        statistics: &Statistics,
+        u: Input<'_>,
+        given: Input<'_>,
+        rows: usize,
+        errors: Errors,
+    ) -> PyResult<Densities> {
+        let (model, statistics) = (self.0, statistics.0.clone());
+        let (u, given) = (u.as_slice()?.to_vec(), given.as_slice()?.to_vec());
+        compute(py, || {
+            let (size, width) = (u.len() / statistics.count, given.len() / rows);
+            let inner = match errors {
+                Errors::Single => model.next_members(&statistics.get(0)?, &u, &given, rows)?,
+                _ => EachDensity::shared(statistics.count * rows, move |i| {
+                    let (u, row) =
+                        (&u[i / rows * size..][..size], &given[i % rows * width..][..width]);
+                    model.next_members(&statistics.get(i / rows)?, u, row, 1)?.get(0)
+                }),
+            };
+            Ok(Densities::new(inner, rows, errors))
+        })
+    }
+
+    fn simulate<'py>(
+        &self,
+        py: Python<'py>,
+        u: Vec<f64>,
+        history: Option<Vec<f64>>,
+        given: Input<'py>,
+        seed: u64,
+        length: usize,
+    ) -> PyResult<Output<'py>> {
+        let given = given.as_slice()?;
+        compute_array(py, length, |out| self.0.simulate(&u, history.as_deref(), given, seed, out))
+    }
+}
+
+#[pyfunction]
+fn forecast(
+    py: Python<'_>,
+    posteriors: &Posteriors,
+    given: Input<'_>,
+    steps: usize,
+    rtol: Option<f64>,
+) -> PyResult<Densities> {
+    let given = given.as_slice()?;
+    let forecasts = compute(py, || Forecasts::new(posteriors.inner.clone(), given, steps, rtol))?;
+    Ok(Densities::new(Arc::new(forecasts), steps, posteriors.errors))
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("MAX_FORECAST_STEPS", Forecasts::MAX_STEPS)?;
+    module.add_function(wrap_pyfunction!(forecast, module)?)?;
+    module.add_class::<LinearModel>()
+}

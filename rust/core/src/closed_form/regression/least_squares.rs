@@ -1,0 +1,147 @@
+//! The least-squares fit, and the reasons why there may be none.
+
+use super::Design;
+use crate::numerics::simd::*;
+use crate::numerics::threads;
+use crate::numerics::triangle::{Triangle, dot, length};
+use crate::{Error, Result, vectorized};
+
+/// A column is a combination of others if what is left of it is below this share of their sizes.
+const ROUNDING: f64 = 32.0 * f64::EPSILON;
+/// New rows that a thread takes at a time.
+const PART: usize = 4096;
+
+pub struct LeastSquares {
+    /// The factor of the rows (z, y). Its leading block R has R'R = Z'Z.
+    pub factor: Triangle,
+    pub coef: Vec<f64>,
+    /// The root of the residual sum of squares, or zero if that is only rounding error.
+    pub residual: f64,
+}
+
+impl LeastSquares {
+    /// Fails with `error(cause)` if the data do not determine the coefficients, or the noise when
+    /// `needs_noise`.
+    pub fn new(
+        design: Design,
+        factor: Triangle,
+        n: f64,
+        needs_noise: bool,
+        error: impl Fn(String) -> Error,
+    ) -> Result<Self> {
+        let width = design.width();
+        let (mut sizes, mut coef) = (Vec::with_capacity(width + 1), Vec::new());
+        let mut residual = 0.0;
+        for j in 0..=width {
+            coef = factor.column(j);
+            sizes.push(length(&coef));
+            coef.pop();
+            factor.solve(&mut coef);
+            let terms: f64 = coef.iter().zip(&sizes).map(|(c, size)| (c * size).abs()).sum();
+            residual = factor.row(j)[j];
+            if residual > ROUNDING * (sizes[j] + terms) {
+                continue;
+            }
+            residual = 0.0;
+            if j == width && !needs_noise {
+                break;
+            }
+            return Err(error(if n < (width + usize::from(needs_noise)) as f64 {
+                too_few_rows(design, n, width + usize::from(needs_noise))
+            } else if j == width {
+                "the fit is perfect, so sigma is drawn to zero; pass a known sigma, or more data"
+                    .into()
+            } else {
+                collinear(design, &coef, &sizes)
+            }));
+        }
+        Ok(Self { factor, coef, residual })
+    }
+
+    /// The rows of R^-1, whose inner products make up (Z'Z)^-1.
+    pub fn inverse_rows(&self) -> impl Iterator<Item = Vec<f64>> {
+        (0..self.coef.len()).map(|j| {
+            let mut row = vec![0.0; self.coef.len()];
+            row[j] = 1.0;
+            self.factor.solve_transposed(&mut row);
+            row
+        })
+    }
+
+    /// sigma^2 (Z'Z)^-1, bordered by the variance of sigma if that is a parameter.
+    pub fn covariance(&self, sigma: f64, sigma_variance: Option<f64>) -> Vec<f64> {
+        let size = self.coef.len() + usize::from(sigma_variance.is_some());
+        let mut rows: Vec<_> = self.inverse_rows().collect();
+        rows.iter_mut().flatten().for_each(|entry| *entry *= sigma);
+        let mut out = vec![0.0; size * size];
+        for (i, row) in rows.iter().enumerate() {
+            for (j, other) in rows[..=i].iter().enumerate() {
+                let entry = dot(&row[i..], &other[i..]);
+                (out[i * size + j], out[j * size + i]) = (entry, entry);
+            }
+        }
+        if let Some(variance) = sigma_variance {
+            out[size * size - 1] = variance;
+        }
+        out
+    }
+
+    /// The leverage z'(Z'Z)^-1 z = |R'^-1 z|^2 of each row z: `leading`, then a row of `given`.
+    pub fn leverages(&self, leading: &[f64], given: &[f64], rows: usize) -> Result<Vec<f64>> {
+        let inputs = given.len() / rows;
+        let mut out = vec![0.0; rows];
+        threads::for_each(out.chunks_mut(PART).enumerate(), |(part, out)| {
+            vectorized!(simd => {
+                let mut solved = vec![V::splat(simd, 0.0); self.coef.len()];
+                for (group, out) in out.chunks_mut(LANES).enumerate() {
+                    let (first, last) = (part * PART + group * LANES, out.len() - 1);
+                    let mut sum = V::splat(simd, 0.0);
+                    for j in 0..solved.len() {
+                        let mut z = match j.checked_sub(leading.len()) {
+                            None => V::splat(simd, leading[j]),
+                            Some(j) => V::from_fn(simd, |i| given[(first + i.min(last)) * inputs + j]),
+                        };
+                        for (i, earlier) in solved[..j].iter().enumerate() {
+                            z = earlier.mul_add(-self.factor.row(i)[j], z);
+                        }
+                        solved[j] = z / self.factor.row(j)[j];
+                        sum = solved[j].mul_add(solved[j], sum);
+                    }
+                    store(sum, out);
+                }
+            });
+            Ok(())
+        })?;
+        Ok(out)
+    }
+}
+
+pub fn too_few_rows(design: Design, n: f64, needed: usize) -> String {
+    let after = match design.lags {
+        0 => String::new(),
+        lags => format!(" after the first {lags} of a series"),
+    };
+    format!(
+        "too few rows: there are {n}{after}, and {} coefficients need {needed}; add rows or drop \
+         regressors",
+        design.width()
+    )
+}
+
+/// Names the column that follows `coef`, and the earlier ones of which it is that combination.
+fn collinear(design: Design, coef: &[f64], sizes: &[f64]) -> String {
+    let column = coef.len();
+    let others: Vec<_> = (0..column)
+        .filter(|&j| (coef[j] * sizes[j]).abs() > 1e-10 * sizes[column])
+        .map(|j| design.name(j))
+        .collect();
+    let relation = match others.len() {
+        0 => "zero in every row".into(),
+        1..=8 => format!("collinear with {}", others.join(", ")),
+        count => format!("collinear with {count} earlier columns"),
+    };
+    format!(
+        "{} is {relation}, so the data cannot tell its coefficient; drop it",
+        design.name(column)
+    )
+}

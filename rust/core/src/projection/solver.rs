@@ -1,0 +1,330 @@
+//! The dual of the projection onto a box of moments, by a proximal Newton method.
+//!
+//! Of the distributions with lower <= E h <= upper, the closest to a base distribution is the base
+//! times exp(lambda . h - psi(lambda)). Its divergence is the maximum of the concave function
+//!
+//!   sum_j min(lambda_j lower_j, lambda_j upper_j) - psi(lambda).
+//!
+//! On the boundary of what the base can reach, the maximum is approached as lambda runs off, and
+//! the iteration follows it until the moments are met.
+
+use super::step::Step;
+use crate::numerics::triangle::dot;
+use crate::{Error, Result, fail, require};
+
+/// A moment is met when it is this close, relative to the root mean square of its h.
+const TOLERANCE: f64 = 1e-12;
+/// The most that the divergences of the primal and the dual may then differ, relative to 1 + D.
+const DUALITY_GAP: f64 = 1e-9;
+/// A target that is out of reach may be so by rounding alone. It is tried again with this much room,
+/// relative to its size: first for the rounding of one number, then for that of a long sum.
+const ROUNDING: [f64; 2] = [4.0 * f64::EPSILON, 2e-13];
+/// Past this divergence, or this many iterations, the target is suspected of being out of reach.
+const SUSPECT_DIVERGENCE: f64 = 100.0;
+const SUSPECT_ITERATIONS: usize = 30;
+const MAX_ITERATIONS: usize = 300;
+/// After a step this short, in standard deviations, the old covariance serves for another.
+const SHORT_STEP: f64 = 2e-4;
+/// Newton steps that are taken at once on the way to a boundary.
+const STRIDE: f64 = 8.0;
+
+/// Of h - origin, under a tilted distribution.
+#[derive(Clone, Debug, Default)]
+pub struct Moments {
+    /// psi, which is zero when the multipliers are. Infinite if the tilt has no finite mass.
+    pub log_normalizer: f64,
+    pub mean: Vec<f64>,
+    /// Row by row. Only the upper half is read.
+    pub covariance: Vec<f64>,
+}
+
+impl Moments {
+    /// The mean of (h_j - origin_j)^2.
+    pub(super) fn square(&self, j: usize) -> f64 {
+        self.covariance[j * self.mean.len() + j].max(0.0) + self.mean[j].powi(2)
+    }
+}
+
+/// A probability distribution and a statistic h by which it can be tilted.
+pub trait Tiltable {
+    /// The point from which h is measured. One in or near the target keeps the most digits.
+    fn origin(&self) -> &[f64];
+
+    /// Fills `moments`, whose parts have the right lengths. Unless `covariance` is set, that part
+    /// may be left as it is.
+    fn moments(
+        &mut self,
+        multipliers: &[f64],
+        covariance: bool,
+        moments: &mut Moments,
+    ) -> Result<()>;
+
+    /// The supremum of direction . (h - origin) over the support, which may be infinite.
+    fn reach(&mut self, direction: &[f64]) -> Result<f64>;
+}
+
+/// Bounds on the mean of h. They may be equal, or infinite on their own side.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    pub lower: &'a [f64],
+    pub upper: &'a [f64],
+}
+
+impl Target<'_> {
+    pub fn check(self, size: usize) -> Result<()> {
+        require!(
+            self.lower.len() == size && self.upper.len() == size,
+            "the target must have an entry for each of the {size} moments"
+        );
+        for (j, (&lower, &upper)) in self.lower.iter().zip(self.upper).enumerate() {
+            require!(
+                lower <= upper && lower < f64::INFINITY && upper > f64::NEG_INFINITY,
+                "entry {j} of the target, from {lower} to {upper}, holds no finite number"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// The bounds on one moment, measured from the origin.
+#[derive(Clone, Copy)]
+pub(super) struct Interval {
+    pub lower: f64,
+    pub upper: f64,
+}
+
+impl Interval {
+    /// The bound that a multiplier of this sign holds the moment to, or else the nearest point.
+    pub fn aim(self, multiplier: f64, mean: f64) -> f64 {
+        match multiplier {
+            0.0 => mean.max(self.lower).min(self.upper),
+            _ if multiplier > 0.0 => self.lower,
+            _ => self.upper,
+        }
+    }
+
+    /// The least value of multiplier x for x in the interval.
+    fn support(self, multiplier: f64) -> f64 {
+        multiplier * self.aim(multiplier, 0.0)
+    }
+
+    /// The multiplier, or zero if it pulls towards a bound that is infinite.
+    fn allowed(self, multiplier: f64) -> f64 {
+        if self.support(multiplier).is_finite() { multiplier } else { 0.0 }
+    }
+}
+
+/// Working space, which many projections can share.
+#[derive(Default)]
+pub struct Solver {
+    bounds: Vec<Interval>,
+    moments: Moments,
+    step: Step,
+    /// The end of a trial step, and the moments there.
+    trial: Vec<f64>,
+    trial_moments: Moments,
+    /// The last direction that was tested for separating the target from the support.
+    direction: Vec<f64>,
+}
+
+impl Solver {
+    /// The divergence of the projection from the base. `multipliers` holds a start, such as zeros
+    /// or the answer to a nearby problem, and receives the answer. The last call of
+    /// [`Tiltable::moments`] is at that answer.
+    pub fn solve(
+        &mut self,
+        base: &mut dyn Tiltable,
+        target: Target,
+        multipliers: &mut [f64],
+    ) -> Result<f64> {
+        let size = multipliers.len();
+        target.check(size)?;
+        for moments in [&mut self.moments, &mut self.trial_moments] {
+            moments.mean.resize(size, 0.0);
+            moments.covariance.resize(size * size, 0.0);
+        }
+        self.aim_at(target, base.origin(), |_, _| 0.0);
+        self.direction.clear();
+        let mut outcome = self.maximize(base, multipliers);
+        for rounding in ROUNDING {
+            if !matches!(outcome, Err(Error::Infeasible(_) | Error::Convergence(_))) {
+                break;
+            }
+            let spreads: Vec<_> = (0..size).map(|j| self.moments.square(j).sqrt()).collect();
+            self.aim_at(target, base.origin(), |j, bound| rounding * (spreads[j] + bound.abs()));
+            multipliers.fill(0.0);
+            outcome = self.check_direction(base).and_then(|()| self.maximize(base, multipliers));
+        }
+        outcome
+    }
+
+    /// The mean of h - origin under the last projection.
+    pub fn mean(&self) -> &[f64] {
+        &self.moments.mean
+    }
+
+    fn aim_at(&mut self, target: Target, origin: &[f64], room: impl Fn(usize, f64) -> f64) {
+        self.bounds.clear();
+        self.bounds.extend(origin.iter().enumerate().map(|(j, origin)| Interval {
+            lower: target.lower[j] - origin - room(j, target.lower[j]),
+            upper: target.upper[j] - origin + room(j, target.upper[j]),
+        }));
+    }
+
+    fn support(&self, multipliers: &[f64]) -> f64 {
+        self.bounds.iter().zip(multipliers).map(|(bounds, &m)| bounds.support(m)).sum()
+    }
+
+    fn maximize(&mut self, base: &mut dyn Tiltable, multipliers: &mut [f64]) -> Result<f64> {
+        multipliers.iter_mut().zip(&self.bounds).for_each(|(m, bounds)| *m = bounds.allowed(*m));
+        base.moments(multipliers, true, &mut self.moments)?;
+        let start = self.support(multipliers) - self.moments.log_normalizer;
+        if start.is_nan() || start < -1.0 {
+            // Zero, where the dual is zero, is the better start.
+            multipliers.fill(0.0);
+            base.moments(multipliers, true, &mut self.moments)?;
+        }
+        require!(
+            (0..multipliers.len()).all(|j| self.moments.square(j).is_finite()),
+            "the statistic has no finite mean and variance, so it cannot be tilted; rescale or bound it"
+        );
+
+        let (mut last_decrement, mut was_short) = (f64::INFINITY, false);
+        for iteration in 0..MAX_ITERATIONS + 2 * multipliers.len() {
+            let divergence = self.support(multipliers) - self.moments.log_normalizer;
+            if self.is_solved(multipliers, divergence) {
+                let is_tilted = multipliers.iter().any(|&m| m != 0.0);
+                return Ok(if is_tilted { divergence.max(0.0) } else { 0.0 });
+            }
+            self.step.find(&self.moments, &self.bounds, multipliers);
+            let decrement = self.gain(multipliers);
+            let ratio = decrement / last_decrement;
+            if divergence > SUSPECT_DIVERGENCE || iteration > SUSPECT_ITERATIONS {
+                self.check_reach(base, multipliers)?;
+            }
+            // Towards a boundary each Newton step takes the same share, 1 - 1/e, of what is left.
+            let strode = (0.33..0.41).contains(&ratio) && self.stride(base, multipliers)?;
+            was_short = !strode && !was_short && decrement < SHORT_STEP.powi(2) && ratio < 1e-2;
+            if !strode && !self.search(base, multipliers, decrement, !was_short)? {
+                break;
+            }
+            multipliers.copy_from_slice(&self.trial);
+            std::mem::swap(&mut self.moments, &mut self.trial_moments);
+            last_decrement = if strode { f64::INFINITY } else { decrement };
+        }
+        self.check_reach(base, multipliers)?;
+        fail!(
+            Convergence,
+            "the tilt did not meet the target; it may lie just outside what the statistic can \
+             average to, or the moments may be almost dependent, so drop one or give Bounds"
+        )
+    }
+
+    fn is_solved(&self, multipliers: &[f64], divergence: f64) -> bool {
+        let mut gap = 0.0;
+        let met = (self.bounds.iter().zip(multipliers).zip(self.mean()).enumerate()).all(
+            |(j, ((bounds, &multiplier), &mean))| {
+                let residual = mean - bounds.aim(multiplier, mean);
+                gap += multiplier * residual;
+                residual.abs() <= TOLERANCE * self.moments.square(j).sqrt()
+            },
+        );
+        met && f64::abs(gap) <= DUALITY_GAP * (1.0 + divergence.abs())
+    }
+
+    /// When the target is out of reach, the multipliers run off in a direction that proves it.
+    fn check_reach(&mut self, base: &mut dyn Tiltable, multipliers: &[f64]) -> Result<()> {
+        for direction in [multipliers, self.step.change()] {
+            self.direction.clear();
+            self.direction.extend(self.bounds.iter().zip(direction).map(|(b, &d)| b.allowed(d)));
+            self.check_direction(base)?;
+        }
+        Ok(())
+    }
+
+    /// Fails if all of the target lies farther along the direction than any of the support.
+    fn check_direction(&self, base: &mut dyn Tiltable) -> Result<()> {
+        if self.direction.is_empty()
+            || self.support(&self.direction) <= base.reach(&self.direction)?
+        {
+            return Ok(());
+        }
+        fail!(
+            Infeasible,
+            "no distribution on this support has these moments: the target lies outside the \
+             convex hull of h; move the target, or widen it with Bounds"
+        )
+    }
+
+    /// The rise of the dual over the whole step, if psi were linear. Each moment is taken on its
+    /// own, so that a small rise is not lost.
+    fn gain(&self, multipliers: &[f64]) -> f64 {
+        let terms = self.bounds.iter().zip(multipliers).zip(self.step.change()).zip(self.mean());
+        let gains = terms.map(|(((bounds, &from), &change), &mean)| {
+            let (old, new) = (bounds.aim(from, mean), bounds.aim(from + change, mean));
+            change * (new - mean) + from * (new - old)
+        });
+        gains.sum()
+    }
+
+    /// Moves the trial point to `length` steps on. Returns the dual's rise, and how much its slope
+    /// along the step has fallen.
+    fn visit(
+        &mut self,
+        base: &mut dyn Tiltable,
+        multipliers: &[f64],
+        length: f64,
+        covariance: bool,
+    ) -> Result<(f64, f64)> {
+        let change = self.step.change();
+        self.trial.clear();
+        self.trial.extend(multipliers.iter().zip(change).map(|(m, d)| m + length * d));
+        if !covariance {
+            self.trial_moments.covariance.copy_from_slice(&self.moments.covariance);
+        }
+        base.moments(&self.trial, covariance, &mut self.trial_moments)?;
+        let rise = self.support(&self.trial)
+            - self.support(multipliers)
+            - (self.trial_moments.log_normalizer - self.moments.log_normalizer);
+        Ok((rise, dot(change, &self.trial_moments.mean) - dot(change, self.mean())))
+    }
+
+    /// Tries several steps at once. They stand if the dual is still rising at their end.
+    fn stride(&mut self, base: &mut dyn Tiltable, multipliers: &[f64]) -> Result<bool> {
+        let mut ends = self.bounds.iter().zip(multipliers).zip(self.step.change());
+        if ends.any(|((bounds, &m), d)| bounds.aim(m, 0.0) != bounds.aim(m + STRIDE * d, 0.0)) {
+            return Ok(false);
+        }
+        let (rise, fall) = self.visit(base, multipliers, STRIDE, true)?;
+        Ok(rise.is_finite() && fall <= self.gain(multipliers))
+    }
+
+    /// Shortens the step until the dual rises by a fair share of `gain`, or gives up.
+    fn search(
+        &mut self,
+        base: &mut dyn Tiltable,
+        multipliers: &[f64],
+        gain: f64,
+        covariance: bool,
+    ) -> Result<bool> {
+        let exponent =
+            multipliers.iter().enumerate().map(|(j, m)| m.abs() * self.moments.square(j).sqrt());
+        let noise = 1e-14 * (1.0 + self.moments.log_normalizer.abs() + exponent.sum::<f64>());
+        let mut length = 1.0;
+        for attempt in 0..100 {
+            let (rise, fall) = self.visit(base, multipliers, length, covariance || attempt > 0)?;
+            if rise >= 0.1 * length * gain - noise {
+                return Ok(true);
+            }
+            // Where the tangents at the two ends cross. That halves the step for a parabola, and
+            // finds the corner where a faint atom takes over, however far the step overshot it.
+            let crossing = (rise + length * (fall - gain)) / fall;
+            length = if crossing.is_finite() {
+                crossing.clamp(1e-12 * length, 0.5 * length)
+            } else {
+                length * 0.25f64.powi(1 + attempt / 4)
+            };
+        }
+        Ok(false)
+    }
+}
