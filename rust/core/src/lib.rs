@@ -5,6 +5,7 @@ pub mod error;
 pub mod numerics;
 
 pub mod expression;
+pub mod integration;
 
 pub mod interface;
 

@@ -51,6 +51,8 @@ pub struct Tape {
     constants: Vec<(u32, f64)>,
     /// The inputs that are used, by their column, for points and for rows.
     inputs: [Vec<(usize, u32)>; 2],
+    /// Rows are first computed across lanes. These registers are then spread, a row to a vector.
+    broadcasts: Vec<(u32, u32)>,
     /// The instructions that depend on the point, on the row, and on both.
     stages: [Vec<Instruction>; 3],
     outputs: Vec<Register>,
@@ -140,9 +142,22 @@ impl Block<'_> {
 
 /// Where in a register of this kind the value for a row and a vector of points lies.
 #[inline(always)]
-fn position(kind: Kind, row: usize, vector: usize, vectors: usize) -> usize {
-    [0, vector, row, row * vectors + vector][usize::from(kind & BOTH)]
+const fn position(kind: Kind, row: usize, vector: usize, vectors: usize) -> usize {
+    [0, vector, row, row * vectors + vector][(kind & BOTH) as usize]
 }
+
+/// By the number of vectors of points and the kind of an operand: its position at each step of a
+/// loop over a register of both.
+static POSITIONS: [[[u8; WIDTH]; 4]; WIDTH] = {
+    let (mut table, mut index) = ([[[0; WIDTH]; 4]; WIDTH], 0);
+    while index < 4 * WIDTH * WIDTH {
+        let (vectors, kind, step) = (index / (4 * WIDTH) + 1, index / WIDTH % 4, index % WIDTH);
+        table[vectors - 1][kind][step] =
+            position(kind as Kind, step / vectors, step % vectors, vectors) as u8;
+        index += 1;
+    }
+    table
+};
 
 thread_local! {
     /// Spare scratch spaces. There can be several, since a visitor may run another tape.
@@ -218,12 +233,15 @@ impl Tape {
 
         let mut tape = Self {
             constants: vec![],
+            broadcasts: vec![],
             inputs: Default::default(),
             stages: Default::default(),
             outputs: vec![],
             vectors: 0,
         };
         let mut registers = vec![Register::default(); nodes.len()];
+        // Where other stages find each value.
+        let mut shared = registers.clone();
         let mut free: [Vec<u32>; 4] = Default::default();
         for (id, (&node, plan)) in nodes.iter().zip(plans).enumerate() {
             let kind = kinds[id];
@@ -243,11 +261,18 @@ impl Tape {
                 tape.vectors += if kind == 0 { 1 } else { WIDTH };
                 start
             });
-            registers[id] = Register { start, kind };
+            registers[id] = Register { start, kind: if kind == ROW { POINT } else { kind } };
+            shared[id] = registers[id];
+            if kind == ROW && pinned[id] {
+                shared[id] = Register { start: tape.vectors as u32, kind };
+                tape.broadcasts.push((start, shared[id].start));
+                tape.vectors += WIDTH;
+            }
             match (node, plan) {
                 (Node::Constant(bits), _) => tape.constants.push((start, f64::from_bits(bits))),
                 (_, Some((operation, operands, _))) => {
-                    let operands = operands.map(|operand| registers[operand as usize]);
+                    let source = if kind == ROW { &registers } else { &shared };
+                    let operands = operands.map(|operand| source[operand as usize]);
                     tape.stages[usize::from(kind) - 1].push(Instruction {
                         operation,
                         target: start,
@@ -258,7 +283,7 @@ impl Tape {
                 _ => tape.inputs[1].push((id - point_inputs, start)),
             }
         }
-        tape.outputs = function.outputs.iter().map(|&id| registers[id as usize]).collect();
+        tape.outputs = function.outputs.iter().map(|&id| shared[id as usize]).collect();
         tape.vectors += WIDTH;
         tape
     }
@@ -285,46 +310,56 @@ impl Tape {
         for &(start, value) in &self.constants {
             registers[start as usize] = [value; LANES];
         }
-        let mut loaded_rows = 0..0;
         for first in (0..points.count).step_by(Block::POINTS) {
-            let count = Block::POINTS.min(points.count - first);
-            let vectors = count.div_ceil(LANES);
-            for &(column, start) in &self.inputs[0] {
-                let lanes = registers[start as usize..][..vectors].as_flattened_mut();
-                let (used, spare) = lanes.split_at_mut(count);
-                let source =
-                    &points.values[first * points.item_stride + column * points.column_stride..];
-                if points.item_stride == 1 {
-                    used.copy_from_slice(&source[..count]);
-                } else {
-                    used.iter_mut()
-                        .zip(source.iter().step_by(points.item_stride))
-                        .for_each(|(to, from)| *to = *from);
+            let some_points = first..points.count.min(first + Block::POINTS);
+            let vectors = self.run_alone(0, points.slice(some_points.clone()), registers);
+            for first_row in (0..rows.count).step_by(Block::POINTS) {
+                let end = rows.count.min(first_row + Block::POINTS);
+                if first == 0 || rows.count > Block::POINTS {
+                    self.run_alone(1, rows.slice(first_row..end), registers);
                 }
-                spare.fill(source[0]);
-            }
-            execute(&self.stages[0], registers, 1, vectors);
-            for first_row in (0..rows.count).step_by(WIDTH / vectors) {
-                let range = first_row..rows.count.min(first_row + WIDTH / vectors);
-                if range != loaded_rows {
-                    for &(column, start) in &self.inputs[1] {
-                        for (row, lanes) in range.clone().zip(&mut registers[start as usize..]) {
-                            *lanes = [rows.get(row, column); LANES];
+                for start in (first_row..end).step_by(WIDTH / vectors) {
+                    let some_rows = start..end.min(start + WIDTH / vectors);
+                    for &(source, target) in &self.broadcasts {
+                        for (vector, lane) in
+                            (target as usize..).zip(start - first_row..some_rows.end - first_row)
+                        {
+                            registers[vector] =
+                                [registers[source as usize + lane / LANES][lane % LANES]; LANES];
                         }
                     }
-                    execute(&self.stages[1], registers, range.len(), 1);
-                    loaded_rows = range.clone();
+                    execute(&self.stages[2], registers, some_rows.len(), vectors);
+                    visit(&Block {
+                        points: some_points.clone(),
+                        rows: some_rows,
+                        outputs: &self.outputs,
+                        registers,
+                    });
                 }
-                execute(&self.stages[2], registers, range.len(), vectors);
-                visit(&Block {
-                    points: first..first + count,
-                    rows: range,
-                    outputs: &self.outputs,
-                    registers,
-                });
             }
         }
         SPARE.with_borrow_mut(|spare| spare.push(scratch));
+    }
+
+    /// Loads points (stage 0) or rows (stage 1) into lanes, and computes what depends on them alone.
+    /// Returns the number of vectors that they fill.
+    fn run_alone(&self, stage: usize, items: Columns, registers: &mut [[f64; LANES]]) -> usize {
+        let vectors = items.count.div_ceil(LANES);
+        for &(column, start) in &self.inputs[stage] {
+            let source = &items.values[column * items.column_stride..];
+            registers[start as usize + vectors - 1] = [source[0]; LANES];
+            let lanes = &mut registers[start as usize..].as_flattened_mut()[..items.count];
+            if items.item_stride == 1 && items.count > 1 {
+                lanes.copy_from_slice(&source[..items.count]);
+            } else {
+                lanes
+                    .iter_mut()
+                    .zip(source.iter().step_by(items.item_stride))
+                    .for_each(|(to, from)| *to = *from);
+            }
+        }
+        execute(&self.stages[stage], registers, 1, vectors);
+        vectors
     }
 
     /// The outputs at each point with one row, a whole output after another.
@@ -355,16 +390,7 @@ fn execute(stage: &[Instruction], registers: &mut [[f64; LANES]], rows: usize, v
         return;
     }
     let count = (rows * vectors).min(WIDTH);
-    // For each kind of operand, its position at each step of a loop over the target.
-    let mut positions = [[0u8; WIDTH]; 4];
-    for row in 0..rows {
-        for vector in 0..vectors {
-            for kind in [POINT, ROW, BOTH] {
-                positions[usize::from(kind)][(row * vectors + vector) % WIDTH] =
-                    position(kind, row, vector, vectors) as u8;
-            }
-        }
-    }
+    let positions = &POSITIONS[vectors - 1];
     vectorized!(simd => {
         for instruction in stage {
             let target = instruction.target as usize;
@@ -375,7 +401,7 @@ fn execute(stage: &[Instruction], registers: &mut [[f64; LANES]], rows: usize, v
                 }
                 operation.apply(registers[target..target + count].as_flattened_mut());
             } else {
-                combine(simd, instruction, Cell::from_mut(&mut *registers).as_slice_of_cells(), &positions, count);
+                combine(simd, instruction, Cell::from_mut(&mut *registers).as_slice_of_cells(), positions, count);
             }
         }
     });

@@ -187,6 +187,11 @@ pub fn exp_shifted(values: &mut [f64], shift: f64) {
     crate::vectorized!(simd => map(simd, values, #[inline(always)] |x| exp(x - shift)));
 }
 
+/// Replaces each value by its logarithm.
+pub fn ln_each(values: &mut [f64]) {
+    crate::vectorized!(simd => map(simd, values, #[inline(always)] |x| ln(x)));
+}
+
 /// The largest value, ignoring NaN. Minus infinity if there is none.
 pub fn largest(values: &[f64]) -> f64 {
     values.iter().fold(f64::NEG_INFINITY, |top, &value| if value > top { value } else { top })

@@ -4,6 +4,7 @@ pub mod elementary;
 pub mod random;
 pub mod roots;
 pub mod simd;
+pub mod small;
 pub mod sobol;
 pub mod special;
 pub mod threads;

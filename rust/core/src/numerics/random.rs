@@ -18,3 +18,7 @@ pub fn uniform(rng: &mut Rng) -> f64 {
 pub fn normal(rng: &mut Rng) -> f64 {
     rng.sample(rand_distr::StandardNormal)
 }
+
+pub fn exponential(rng: &mut Rng) -> f64 {
+    rng.sample(rand_distr::Exp1)
+}

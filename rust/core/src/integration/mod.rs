@@ -1,0 +1,32 @@
+//! Integrals of a density that is known only through its logarithm, on blocks of points.
+//!
+//! A [`Survey`] finds the modes and follows the tails. A rule then turns it into a [`Table`] of
+//! weighted nodes, which can estimate its own error for any further integrand.
+
+mod climb;
+mod design;
+mod laplace;
+mod line;
+mod log_density;
+mod nested;
+mod panel;
+mod proposal;
+mod qmc;
+mod rule;
+mod sampling;
+mod survey;
+mod table;
+mod tabulated;
+mod tails;
+
+pub use climb::{Climb, Mode};
+pub use design::{axis_grid, local_peaks, spread_points};
+pub use laplace::laplace;
+pub use log_density::{Axis, LogDensity, LogFunction, Scale, Tilted};
+pub use nested::{Accuracy, MAX_QUADRATURE_DIM, marginal, quadrature};
+pub use qmc::qmc;
+pub use sampling::draw;
+pub use survey::Survey;
+pub use table::{Expectation, Features, Table};
+pub use tabulated::Tabulated;
+pub use tails::Tail;

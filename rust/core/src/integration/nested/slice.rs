@@ -1,0 +1,567 @@
+//! One line of a nested integral: its peaks, the rules that cover them, and the lines inside it.
+
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+use super::peak::Peak;
+use super::{Accuracy, MAX_QUADRATURE_DIM as DIM};
+use crate::integration::line::{Allowance, Fit, Line, Node, Outcome, Trapezoid, vertex};
+use crate::integration::log_density::{Axis, LogDensity, Scale, usable};
+use crate::integration::panel::{self, Goal, Panel, Refined, WEIGHTS};
+use crate::integration::rule::Rule;
+use crate::numerics::threads;
+use crate::{Result, fail};
+
+const MOST_EVALUATIONS: usize = 40_000_000;
+
+type Peaks = SmallVec<[Peak; 1]>;
+/// The line inside a node, unless the node is innermost or that line is empty.
+pub(super) type Inner = Option<Rc<Integrated>>;
+
+pub(super) struct Part {
+    pub rule: Rule,
+    pub nodes: Vec<Node<Inner>>,
+}
+
+pub(super) struct Integrated {
+    pub parts: Vec<Part>,
+    pub log_mass: f64,
+    /// Relative, and including that of the inner lines.
+    pub error: f64,
+    /// The highest first.
+    peaks: Peaks,
+}
+
+/// What all the lines of one integral share.
+pub(super) struct Nest<'a> {
+    density: &'a dyn LogDensity,
+    order: &'a [usize],
+    accuracy: Accuracy,
+    floor: f64,
+    /// Lines with a smaller term than the largest are allowed errors that grow as this power.
+    leniency: f64,
+    /// The largest term so far at each level, as a share of the whole integral.
+    log_tops: [f64; DIM],
+    /// The coordinates of the lines outside the present one.
+    outer: [f64; DIM],
+    evaluations: usize,
+    buffer: Vec<f64>,
+}
+
+impl<'a> Nest<'a> {
+    pub fn new(
+        density: &'a dyn LogDensity,
+        order: &'a [usize],
+        accuracy: Accuracy,
+        floor: f64,
+    ) -> Self {
+        let leniency = 0.6 / (1.0 + 0.2 * accuracy.margin.max(0.0));
+        Self {
+            density,
+            order,
+            accuracy,
+            floor,
+            leniency,
+            log_tops: [f64::NEG_INFINITY; DIM],
+            outer: [0.0; DIM],
+            evaluations: 0,
+            buffer: Vec::new(),
+        }
+    }
+
+    /// The share of the largest term at which the heaviest line stops.
+    pub fn log_cut(&self) -> f64 {
+        self.accuracy.tolerance.ln() - 7.0 - self.accuracy.margin
+    }
+
+    fn axis(&self, level: usize) -> &'a Axis {
+        &self.density.axes()[self.order[level]]
+    }
+}
+
+pub(super) struct Slice<'n, 'a> {
+    nest: &'n mut Nest<'a>,
+    level: usize,
+    /// The log of the product of the outer weights.
+    log_weight: f64,
+    seeds: &'n [Peak],
+    window: (f64, f64),
+    /// The inner lines so far, by position.
+    visited: Vec<(f64, Rc<Integrated>)>,
+    /// The slope of the log density at each limit of a logarithmic axis, once it is needed.
+    end_slopes: [Option<f64>; 2],
+    /// Peaks of inner lines that turned up where none was expected, with where they did.
+    surprises: Vec<Peak>,
+}
+
+impl<'n, 'a> Slice<'n, 'a> {
+    pub fn outermost(nest: &'n mut Nest<'a>, seeds: &'n [Peak]) -> Self {
+        Self::new(nest, 0, 0.0, seeds)
+    }
+
+    fn new(nest: &'n mut Nest<'a>, level: usize, log_weight: f64, seeds: &'n [Peak]) -> Self {
+        let centre = seeds[0].fits[level].centre;
+        let window = match nest.axis(level).scale {
+            Scale::Periodic(period) => (centre - 0.5 * period, centre + 0.5 * period),
+            // Past the limit of the axis, a power law is extended.
+            Scale::Logarithmic => (-1e9, 1e9),
+            Scale::Linear => (-nest.axis(level).limit(), nest.axis(level).limit()),
+        };
+        Self {
+            nest,
+            level,
+            log_weight,
+            seeds,
+            window,
+            visited: Vec::new(),
+            end_slopes: [None; 2],
+            surprises: Vec::new(),
+        }
+    }
+
+    fn inner_levels(&self) -> std::ops::Range<usize> {
+        self.level + 1..self.nest.order.len()
+    }
+
+    /// Where the line inside the node at `x` is expected to have peaks.
+    fn expected(&self, x: f64) -> Peaks {
+        let (level, axis) = (self.level, self.nest.axis(self.level));
+        let after = self.visited.partition_point(|(position, _)| *position < x);
+        let mut near: SmallVec<[_; 4]> = self.visited
+            [after.saturating_sub(2)..self.visited.len().min(after + 2)]
+            .iter()
+            .collect();
+        near.sort_by(|a, b| (a.0 - x).abs().total_cmp(&(b.0 - x).abs()));
+        let mut peaks: Peaks = match near[..] {
+            [(first, line), (second, before), ..]
+                if line.peaks.len() == 1
+                    && before.peaks.len() == 1
+                    && (x - first).abs() < 4.0 * (first - second).abs() =>
+            {
+                [line.peaks[0].continued(
+                    &before.peaks[0],
+                    self.inner_levels(),
+                    (x - first) / (first - second),
+                )]
+                .into()
+            }
+            [(first, line)] if self.seeds.len() == 1 => line
+                .peaks
+                .iter()
+                .map(|peak| Peak { slopes: self.seeds[0].slopes, ..*peak }.moved(level, x - first))
+                .collect(),
+            [(_, line), ..] => line.peaks.clone(),
+            [] => Peaks::new(),
+        };
+        let mut add = |peak: Peak, first: bool| {
+            let offset = |level, from, to| self.nest.axis(level).offset(from, to);
+            if !peaks.iter().any(|known| known.covers(&peak, self.inner_levels(), offset)) {
+                peaks.insert(if first { 0 } else { peaks.len() }, peak);
+            }
+        };
+        // Between two lines, a peak of either may matter.
+        if let (Some(below), Some(above)) = (self.visited[..after].last(), self.visited.get(after))
+            && below.1.peaks.len().max(above.1.peaks.len()) > 1
+        {
+            below.1.peaks.iter().chain(&above.1.peaks).for_each(|&peak| add(peak, false));
+        }
+        if self.seeds.len() + self.surprises.len() > 1 || near.is_empty() {
+            for (rank, seed) in self.seeds.iter().chain(&self.surprises).enumerate() {
+                let offset = axis.offset(seed.fits[level].centre, x);
+                if offset.abs() < 7.0 * seed.fits[level].width || (rank == 0 && near.is_empty()) {
+                    add(seed.moved(level, offset), false);
+                }
+            }
+        }
+        peaks
+    }
+
+    /// Integrates the line inside a node.
+    fn descend(&mut self, node: &mut Node<Inner>, x: f64) -> Result<()> {
+        let seeds = self.expected(x);
+        self.nest.outer[self.level] = x;
+        let line =
+            Slice::new(self.nest, self.level + 1, self.log_weight + node.weight.ln(), &seeds)
+                .integrate()?;
+        node.value = line.log_mass;
+        node.kept = line.log_mass.is_finite().then(|| Rc::new(line));
+        if let Some(line) = &node.kept {
+            let at = self.visited.partition_point(|(position, _)| *position < x);
+            if self.visited.get(at).is_some_and(|(position, _)| *position == x) {
+                self.visited.remove(at);
+            }
+            self.visited.insert(at, (x, line.clone()));
+        }
+        Ok(())
+    }
+
+    /// Evaluates nodes, with those past the limit of the axis moved back to it.
+    fn evaluate_within(&mut self, nodes: &mut [Node<Inner>]) -> Result<()> {
+        let (count, limit) = (nodes.len(), self.nest.axis(self.level).limit());
+        if !self.inner_levels().is_empty() {
+            return nodes
+                .iter_mut()
+                .try_for_each(|node| self.descend(node, node.x.clamp(-limit, limit)));
+        }
+        let nest = &mut *self.nest;
+        if (nest.evaluations + count) >> 12 != nest.evaluations >> 12 {
+            threads::checkpoint()?;
+        }
+        nest.evaluations += count;
+        if nest.evaluations > MOST_EVALUATIONS {
+            fail!(
+                Convergence,
+                "quadrature did not converge in {MOST_EVALUATIONS} evaluations; raise rtol, or pass method=\"qmc\""
+            );
+        }
+        nest.buffer.resize((nest.order.len() + 1) * count, 0.0);
+        let (points, values) = nest.buffer.split_at_mut(nest.order.len() * count);
+        (0..self.level)
+            .for_each(|level| points[nest.order[level] * count..][..count].fill(nest.outer[level]));
+        let own = &mut points[nest.order[self.level] * count..][..count];
+        own.iter_mut().zip(&*nodes).for_each(|(x, node)| *x = node.x.clamp(-limit, limit));
+        nest.density.evaluate(points, values)?;
+        nodes.iter_mut().zip(values).for_each(|(node, value)| node.value = usable(*value));
+        Ok(())
+    }
+
+    /// A rule for each peak that an earlier rule does not already resolve.
+    fn cover(&mut self) -> Result<Vec<Trapezoid<Inner>>> {
+        let (level, axis) = (self.level, self.nest.axis(self.level));
+        let middle = if let Scale::Periodic(_) = axis.scale {
+            0.5 * (self.window.0 + self.window.1)
+        } else {
+            0.0
+        };
+        let mut pending: SmallVec<[Fit; 2]> =
+            self.seeds.iter().rev().map(|seed| seed.fits[level]).collect();
+        let mut rules: Vec<Trapezoid<Inner>> = Vec::new();
+        let resolves = |rule: &Trapezoid<Inner>, fit: &Fit| {
+            let after = rule.nodes.partition_point(|node| node.x < fit.centre);
+            after > 0 && rule.nodes.get(after).is_some_and(|node| node.weight < 1.5 * fit.width)
+        };
+        for _ in 0..pending.len() + 16 {
+            let Some(mut fit) = pending.pop() else { break };
+            fit.centre = middle + axis.offset(middle, fit.centre);
+            fit.width =
+                fit.width.clamp(1e-300, axis.widest()).max(8.0 * f64::EPSILON * fit.centre.abs());
+            if rules.iter().any(|rule| resolves(rule, &fit)) {
+                continue;
+            }
+            let mut rule = Trapezoid::around(self, fit)?;
+            pending.extend(rule.glimpsed.drain(..));
+            let Some(peak) = self
+                .peaks_of(rule.nodes.make_contiguous(), fit.step)
+                .first()
+                .map(|peak| peak.1.fits[level])
+            else {
+                continue;
+            };
+            // A stale guess leads back to a peak that is already covered.
+            let repeats = |known: &Trapezoid<Inner>| {
+                resolves(known, &peak) && rule.log_mass < known.log_mass + 1e-3
+            };
+            if !rules.iter().any(repeats) {
+                rules.push(rule);
+            }
+        }
+        rules.sort_by(|a, b| a.nodes[0].x.total_cmp(&b.nodes[0].x));
+        Ok(rules)
+    }
+
+    /// The peaks among nodes in order, each with its log density, the highest first.
+    fn peaks_of(&self, nodes: &[Node<Inner>], step: f64) -> SmallVec<[(f64, Peak); 1]> {
+        let mut found = SmallVec::<[(f64, Peak); 1]>::new();
+        let last = nodes.len().saturating_sub(1);
+        let top = nodes.iter().fold(f64::NEG_INFINITY, |top, node| top.max(node.value));
+        for (i, node) in nodes.iter().enumerate() {
+            let (left, right) = (&nodes[i.saturating_sub(1)], &nodes[(i + 1).min(last)]);
+            let inside = 0 < i && i < last && left.x < node.x && node.x < right.x;
+            let is_peak = inside
+                && node.value > left.value
+                && node.value >= right.value
+                && node.value - left.value.min(right.value) > 1e-3;
+            if !(is_peak || node.value == top && found.iter().all(|peak| peak.0 < top))
+                || node.value == f64::NEG_INFINITY
+            {
+                continue;
+            }
+            let fit = if inside {
+                vertex([left, node, right], step)
+            } else {
+                Fit { centre: node.x, width: node.weight / step, step }
+            };
+            let inner =
+                node.kept.as_ref().map_or(&[Peak::default()][..], |line| &line.peaks).to_vec();
+            for mut peak in inner {
+                if let (Some(below), Some(above)) = (&left.kept, &right.kept) {
+                    let single =
+                        below.peaks.len() == 1 && above.peaks.len() == 1 && right.x > left.x;
+                    for level in self.inner_levels() {
+                        let shift = self.nest.axis(level).offset(
+                            below.peaks[0].fits[level].centre,
+                            above.peaks[0].fits[level].centre,
+                        );
+                        peak.slopes[self.level][level] =
+                            if single { shift / (right.x - left.x) } else { 0.0 };
+                    }
+                }
+                peak = peak.moved(self.level, fit.centre - node.x);
+                peak.fits[self.level] = fit;
+                found.push((node.value, peak));
+            }
+        }
+        found.sort_by(|a, b| b.0.total_cmp(&a.0));
+        found
+    }
+
+    /// Halves panels over all that the rules cover, with the rules' own nodes as first breaks.
+    fn panels(
+        &mut self,
+        rules: &[Trapezoid<Inner>],
+        goal: Goal,
+    ) -> Result<Refined<Vec<Node<Inner>>>> {
+        let mut breaks: Vec<f64> = Vec::new();
+        for rule in rules {
+            let stride = (2.5 / rule.fit.step).ceil() as usize;
+            breaks.extend(
+                rule.nodes.iter().step_by(stride).chain(rule.nodes.back()).map(|node| node.x),
+            );
+        }
+        if self.goes_round(rules) {
+            breaks.retain(|x| (self.window.0..self.window.1).contains(x));
+            breaks.extend(
+                (0..=4)
+                    .map(|k| self.window.0 + (self.window.1 - self.window.0) * f64::from(k) / 4.0),
+            );
+        }
+        breaks.sort_by(f64::total_cmp);
+        breaks.dedup();
+        panel::refine(&breaks, goal, |lower, upper| {
+            let node = |(x, weight): (f64, &f64)| Node {
+                x,
+                weight: 0.5 * (upper - lower) * weight,
+                value: 0.0,
+                kept: None,
+            };
+            let mut nodes: Vec<_> =
+                panel::nodes(lower, upper).into_iter().zip(&*WEIGHTS).map(node).collect();
+            self.evaluate(&mut nodes)?;
+            Ok(Panel::new(lower, upper, std::array::from_fn(|i| nodes[i].value), nodes))
+        })
+    }
+
+    fn goes_round(&self, rules: &[Trapezoid<Inner>]) -> bool {
+        let reaches_round = |rule: &Trapezoid<Inner>| {
+            rule.outcome == Outcome::Unbounded
+                || rule.rule(true) == Rule::Trapezoid { open: false, smooth: true }
+        };
+        matches!(self.nest.axis(self.level).scale, Scale::Periodic(_))
+            && rules.iter().any(reaches_round)
+    }
+
+    /// Notes the inner peaks that a neighbouring line lacks. Returns whether that line, given
+    /// them, turns out to have missed mass.
+    fn missed_a_branch(&mut self) -> Result<bool> {
+        for pair in self.visited.clone().windows(2) {
+            let (rich, poor) = if pair[0].1.peaks.len() > pair[1].1.peaks.len() {
+                (&pair[0], &pair[1])
+            } else {
+                (&pair[1], &pair[0])
+            };
+            if rich.1.peaks.len() == poor.1.peaks.len() {
+                continue;
+            }
+            let spacing = pair[1].0 - pair[0].0;
+            let seeds: Peaks = poor.1.peaks.iter().chain(&rich.1.peaks).copied().collect();
+            self.nest.outer[self.level] = poor.0;
+            let again =
+                Slice::new(self.nest, self.level + 1, self.log_weight + spacing.ln(), &seeds)
+                    .integrate()?;
+            let allowed = self.allowance(again.log_mass + spacing.ln()).error;
+            if again.log_mass - poor.1.log_mass > 4.0 * (allowed + again.error + poor.1.error) {
+                self.visited.retain(|(x, _)| *x == poor.0);
+                self.surprises.extend(again.peaks.iter().map(|&peak| {
+                    let mut peak = peak;
+                    peak.fits[self.level] = Fit { centre: poor.0, width: spacing, step: 0.5 };
+                    peak.slopes[self.level] = [0.0; DIM];
+                    peak
+                }));
+                self.visited[0].1 = Rc::new(again);
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    pub fn integrate(mut self) -> Result<Integrated> {
+        let mut line = self.integrate_once()?;
+        for attempt in 0.. {
+            if !self.missed_a_branch()? {
+                break;
+            }
+            line = self.integrate_once()?;
+            if attempt == 6 {
+                line.error = line.error.max(1.0);
+                break;
+            }
+        }
+        Ok(line)
+    }
+
+    fn integrate_once(&mut self) -> Result<Integrated> {
+        let mut rules = self.cover()?;
+        if let (true, Scale::Periodic(period)) =
+            (self.goes_round(&rules), self.nest.axis(self.level).scale)
+        {
+            let narrowest = rules
+                .iter()
+                .map(|rule| rule.fit.width)
+                .chain(self.seeds.iter().map(|seed| seed.fits[self.level].width))
+                .fold(period, f64::min);
+            if narrowest > period / 200.0 {
+                let fit = Fit {
+                    centre: 0.5 * (self.window.0 + self.window.1),
+                    width: narrowest,
+                    step: 0.5,
+                };
+                rules = vec![Trapezoid::round(self, fit, period)?];
+            }
+        }
+        let log_term =
+            rules.iter().fold(f64::NEG_INFINITY, |top, rule| top.max(rule.log_mass)) - 1.5;
+        let allowed = self.allowance(log_term).error;
+        let overlap = rules
+            .windows(2)
+            .any(|pair| pair[0].nodes.back().is_some_and(|last| last.x > pair[1].nodes[0].x));
+        let unbounded =
+            !self.goes_round(&rules) && rules.iter().any(|rule| rule.outcome == Outcome::Unbounded);
+        let mut line = Integrated {
+            parts: Vec::new(),
+            log_mass: f64::NEG_INFINITY,
+            error: 0.0,
+            peaks: Peaks::new(),
+        };
+        let mut peaks = SmallVec::<[(f64, Peak); 1]>::new();
+        if !unbounded && (overlap || rules.iter().any(|rule| rule.outcome != Outcome::Converged)) {
+            let most_panels =
+                if self.inner_levels().is_empty() { 400 } else { 150 } + 8 * rules.len();
+            let refined =
+                self.panels(&rules, Goal { tolerance: allowed, least_share: 1.0, most_panels })?;
+            let (open, count) = (!self.goes_round(&rules), refined.panels.len());
+            (line.log_mass, line.error) = (refined.log_mass, refined.error);
+            for (i, panel) in refined.panels.into_iter().enumerate() {
+                line.parts.push(Part {
+                    rule: Rule::Panel { open: [open && i == 0, open && i + 1 == count] },
+                    nodes: panel.kept,
+                });
+            }
+            rules
+                .iter_mut()
+                .for_each(|rule| peaks.extend(self.peaks_of(rule.nodes.make_contiguous(), 0.5)));
+        } else {
+            line.log_mass = match &rules[..] {
+                [only] => only.log_mass,
+                _ => crate::numerics::elementary::log_sum_exp(
+                    &rules.iter().map(|rule| rule.log_mass).collect::<Vec<_>>(),
+                ),
+            };
+            for mut rule in rules {
+                line.error += rule.error * (rule.log_mass - line.log_mass).exp();
+                let step = rule.next_step(allowed);
+                peaks.extend(self.peaks_of(rule.nodes.make_contiguous(), step));
+                line.parts
+                    .push(Part { rule: rule.rule(self.is_smooth()), nodes: rule.nodes.into() });
+            }
+        }
+        let limit = self.nest.axis(self.level).limit();
+        for node in line.parts.iter_mut().flat_map(|part| &mut part.nodes) {
+            node.x = node.x.clamp(-limit, limit);
+            line.error += node.kept.as_ref().map_or(0.0, |inner| {
+                inner.error * node.weight * (node.value - line.log_mass).exp()
+            });
+        }
+        peaks.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let lowest = peaks.first().map_or(0.0, |peak| peak.0) + self.nest.log_cut() - 20.0;
+        line.peaks = peaks
+            .into_iter()
+            .take_while(|peak| peak.0 >= lowest)
+            .take(64)
+            .map(|peak| peak.1)
+            .collect();
+        if line.peaks.is_empty() {
+            line.log_mass = f64::NEG_INFINITY;
+        }
+        let top = &mut self.nest.log_tops[self.level];
+        *top = top.max(self.log_weight + log_term);
+        Ok(line)
+    }
+
+    /// Panels that interpolate the density along this line.
+    pub fn tabulate(
+        mut self,
+        centre: f64,
+        tolerance: f64,
+        least_share: f64,
+    ) -> Result<Refined<Vec<Node<Inner>>>> {
+        if let Scale::Periodic(period) = self.nest.axis(0).scale {
+            self.window = (centre - 0.5 * period, centre + 0.5 * period);
+        }
+        let mut rules = self.cover()?;
+        for _ in 0..6 {
+            if self.missed_a_branch()? {
+                rules = self.cover()?;
+            }
+        }
+        self.panels(&rules, Goal { tolerance, least_share, most_panels: 400 + 8 * rules.len() })
+    }
+}
+
+impl Line for Slice<'_, '_> {
+    type Kept = Inner;
+
+    fn block(&self) -> usize {
+        if self.inner_levels().is_empty() { 8 } else { 1 }
+    }
+
+    fn is_smooth(&self) -> bool {
+        !self.nest.density.has_breaks()
+    }
+
+    fn window(&self) -> (f64, f64) {
+        self.window
+    }
+
+    fn evaluate(&mut self, nodes: &mut [Node<Inner>]) -> Result<()> {
+        self.evaluate_within(nodes)?;
+        let limit = self.nest.axis(self.level).limit();
+        for node in nodes.iter_mut().filter(|node| node.x.abs() > limit && node.value.is_finite()) {
+            let side = usize::from(node.x > 0.0);
+            if self.end_slopes[side].is_none() {
+                let mut inside = [Node {
+                    x: (limit - 30.0).copysign(node.x),
+                    weight: node.weight,
+                    value: 0.0,
+                    kept: None,
+                }];
+                self.evaluate_within(&mut inside)?;
+                self.end_slopes[side] = Some(((node.value - inside[0].value) / 30.0).min(0.0));
+            }
+            node.value += self.end_slopes[side].unwrap_or(0.0) * (node.x.abs() - limit);
+        }
+        Ok(())
+    }
+
+    fn allowance(&self, log_term: f64) -> Allowance {
+        let nest = &*self.nest;
+        let shortfall = (nest.log_tops[self.level] - self.log_weight - log_term).max(0.0);
+        let share = 0.06 / nest.order.len() as f64;
+        let error = (share * nest.accuracy.tolerance).max(0.25 * nest.floor)
+            * (nest.leniency * shortfall).exp();
+        Allowance {
+            error: error.min(0.05),
+            log_cut: (nest.log_cut() + 0.85 * shortfall).min((0.02 * error.min(0.05)).ln()),
+        }
+    }
+}

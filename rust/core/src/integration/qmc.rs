@@ -1,0 +1,268 @@
+//! Importance sampling on scrambled Sobol points.
+//!
+//! The proposal has a component for each mode, fitted by a few pilot runs. Sixteen independent
+//! scrambles give the error, and the points double until it is small enough.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::log_density::{Axis, LogDensity, usable};
+use super::proposal::Component;
+use super::rule::Rule;
+use super::survey::Survey;
+use super::table::{Group, Nodes, Table};
+use crate::numerics::elementary::{exp_shifted, largest, log_sum_exp};
+use crate::numerics::sobol::Sobol;
+use crate::numerics::{random, small, threads};
+use crate::{Result, fail};
+
+const REPLICATES: usize = 16;
+/// Consecutive points of one scramble and one component.
+const BLOCK: usize = 256;
+const MOST_POINTS: usize = 1 << 24;
+const MOST_COMPONENTS: usize = 16;
+
+/// An endless list of points. Blocks go round the scrambles, and within them round the slots.
+pub(super) struct Generated {
+    axes: Vec<Axis>,
+    components: Vec<Component>,
+    /// The component of each slot. Those with more mass have more slots.
+    slots: Vec<usize>,
+    /// For each slot and replicate.
+    scrambles: Vec<Sobol>,
+}
+
+impl Generated {
+    fn new(axes: &[Axis], components: Vec<Component>, log_masses: &[f64], seed: u64) -> Self {
+        let top = largest(log_masses);
+        let share = |log_mass: f64| {
+            if components.len() == 1 {
+                1
+            } else {
+                1 << (3.0 + (log_mass - top) / 2f64.ln()).round().max(0.0) as u32
+            }
+        };
+        let slots: Vec<usize> =
+            log_masses.iter().enumerate().flat_map(|(k, &mass)| vec![k; share(mass)]).collect();
+        let mut rng = random::stream(seed, 0);
+        let scrambles =
+            (0..slots.len() * REPLICATES).map(|_| Sobol::new(axes.len() + 1, &mut rng)).collect();
+        Self { axes: axes.to_vec(), components, slots, scrambles }
+    }
+
+    /// Blocks in one round of the scrambles.
+    fn round(&self) -> usize {
+        self.scrambles.len()
+    }
+
+    /// The points in a range of whole blocks, one axis after another, and whether each counts.
+    pub fn points(&self, items: Range<usize>) -> (Vec<f64>, Vec<bool>) {
+        let (dim, count) = (self.axes.len(), items.len());
+        let (mut points, mut counts) = (vec![0.0; dim * count], Vec::with_capacity(count));
+        let (mut uniform, mut drawn) = (vec![0.0; (dim + 1) * BLOCK], vec![0.0; dim * BLOCK]);
+        for (place, block) in (items.start / BLOCK..items.end / BLOCK).enumerate() {
+            let scramble = block % self.round();
+            let component = &self.components[self.slots[scramble / REPLICATES]];
+            // The radius matters most, so it takes the first Sobol coordinate.
+            for (k, column) in uniform.chunks_mut(BLOCK).enumerate() {
+                self.scrambles[scramble].fill(
+                    (k + 1) % (dim + 1),
+                    (block / self.round() * BLOCK) as u64,
+                    column,
+                );
+            }
+            component.transform(&mut uniform, &mut drawn);
+            counts.extend(
+                (0..BLOCK).map(|i| component.is_within_turn(&self.axes, |k| drawn[k * BLOCK + i])),
+            );
+            for (k, column) in drawn.chunks(BLOCK).enumerate() {
+                let limit = self.axes[k].limit();
+                points[k * count + place * BLOCK..]
+                    .iter_mut()
+                    .zip(column)
+                    .for_each(|(to, x)| *to = x.clamp(-limit, limit));
+            }
+        }
+        (points, counts)
+    }
+
+    /// Each component's log density at the points, times its share of the slots.
+    fn log_parts(&self, points: &[f64], count: usize) -> Vec<f64> {
+        let mut parts = vec![0.0; self.components.len() * count];
+        for (k, (component, part)) in
+            self.components.iter().zip(parts.chunks_mut(count)).enumerate()
+        {
+            component.log_density(&self.axes, points, part);
+            let log_share = (self.slots.iter().filter(|&&slot| slot == k).count() as f64
+                / self.slots.len() as f64)
+                .ln();
+            part.iter_mut().for_each(|value| *value += log_share);
+        }
+        parts
+    }
+
+    /// The log importance weights of a range of blocks.
+    fn log_weights(&self, density: &dyn LogDensity, blocks: Range<usize>) -> Result<Vec<f64>> {
+        let mut all = vec![0.0; blocks.len() * BLOCK];
+        threads::for_each(all.chunks_mut(BLOCK).zip(blocks), |(out, block)| {
+            let (points, counts) = self.points(block * BLOCK..(block + 1) * BLOCK);
+            density.evaluate(&points, out)?;
+            let proposal = mixed(&self.log_parts(&points, BLOCK), BLOCK);
+            for ((weight, proposal), counts) in out.iter_mut().zip(proposal).zip(counts) {
+                *weight = if counts { usable(*weight - proposal) } else { f64::NEG_INFINITY };
+            }
+            Ok(())
+        })?;
+        Ok(all)
+    }
+}
+
+/// For each point, the log of the sum over components.
+fn mixed(log_parts: &[f64], count: usize) -> Vec<f64> {
+    if log_parts.len() == count {
+        return log_parts.to_vec();
+    }
+    (0..count)
+        .map(|i| log_sum_exp(&log_parts.iter().skip(i).step_by(count).copied().collect::<Vec<_>>()))
+        .collect()
+}
+
+/// Weights that sum to one.
+fn normalised(mut log_weights: Vec<f64>) -> Vec<f64> {
+    let log_total = log_sum_exp(&log_weights);
+    exp_shifted(&mut log_weights, log_total);
+    log_weights
+}
+
+/// Fits the components to pilot runs, with lighter tails for as long as that does not hurt.
+fn fitted(density: &dyn LogDensity, survey: &Survey, tolerance: f64) -> Result<Generated> {
+    let axes = density.axes();
+    let matter = survey
+        .log_masses
+        .partition_point(|mass| *mass > survey.log_masses[0] + tolerance.ln() - 7.0);
+    if matter > MOST_COMPONENTS {
+        fail!(
+            Convergence,
+            "the posterior has {matter} modes, and importance sampling covers up to {MOST_COMPONENTS}; bound or order the parameters"
+        );
+    }
+    let mut components: Vec<Component> =
+        survey.modes[..matter].iter().map(|mode| Component::at(mode, 4)).collect();
+    let mut log_masses = survey.log_masses[..matter].to_vec();
+    let mut best: Option<(f64, Vec<Component>, Vec<f64>)> = None;
+    for (seed, next_dof) in (1..).zip([6, 6, 6, 10, 20, 50, 150, 0]) {
+        let pilot = Generated::new(axes, components.clone(), &log_masses, seed);
+        let blocks =
+            pilot.round() * (axes.len().div_ceil(8) / pilot.slots.len()).max(1).next_power_of_two();
+        let (count, log_weights) = (blocks * BLOCK, pilot.log_weights(density, 0..blocks)?);
+        let weights = normalised(log_weights.clone());
+        // The fourth moment of the weights shows a light tail sooner than their variance does.
+        let roughness = weights.iter().map(|weight| (weight * count as f64).powi(4)).sum::<f64>()
+            / count as f64;
+        match &best {
+            Some((least, ..)) if roughness >= *least || roughness.is_nan() => {
+                if seed > 4 {
+                    break;
+                }
+            }
+            _ => best = Some((roughness.min(f64::MAX), components.clone(), log_masses.clone())),
+        }
+        if next_dof == 0 || roughness.is_nan() {
+            break;
+        }
+        let points = pilot.points(0..count).0;
+        let parts = pilot.log_parts(&points, count);
+        let total = mixed(&parts, count);
+        for ((component, log_mass), part) in
+            components.iter_mut().zip(&mut log_masses).zip(parts.chunks(count))
+        {
+            let own: Vec<f64> =
+                (0..count).map(|i| usable(log_weights[i] + part[i] - total[i])).collect();
+            *log_mass = log_sum_exp(&own).max(f64::MIN);
+            component.dof = next_dof;
+            component.refit(axes, &points, &normalised(own));
+        }
+    }
+    let (_, components, log_masses) = best.expect("the first pilot run is kept");
+    Ok(Generated::new(axes, components, &log_masses, 0))
+}
+
+/// Hill's estimate of the shape of the weights' Pareto tail. Above a half their variance is
+/// infinite, and above about 0.7 the spread of the replicates means nothing.
+fn tail_shape(log_weights: &[f64]) -> f64 {
+    let mut top = log_weights.to_vec();
+    let count = (log_weights.len() as f64).sqrt() as usize;
+    let (above, threshold, _) = top.select_nth_unstable_by(count, |a, b| b.total_cmp(a));
+    above.iter().map(|weight| weight - *threshold).sum::<f64>() / count as f64
+}
+
+/// Integrates a density, until its integral and the mean of every coordinate meet the tolerance.
+pub fn qmc(density: &dyn LogDensity, survey: &Survey, tolerance: f64) -> Result<Table> {
+    let tolerance = tolerance.max(survey.floor);
+    let generated = Arc::new(fitted(density, survey, tolerance)?);
+    let (round, centre) = (generated.round(), &survey.modes[0].x);
+    let mut log_weights: Vec<f64> = Vec::new();
+    let mut blocks = round * (8 / generated.slots.len()).max(1).next_power_of_two();
+    loop {
+        log_weights.extend(generated.log_weights(density, log_weights.len() / BLOCK..blocks)?);
+        let log_total = log_sum_exp(&log_weights);
+        let group = |block: usize| Group {
+            rule: Rule::Plain,
+            items: block * BLOCK..(block + 1) * BLOCK,
+            parent: block % REPLICATES,
+        };
+        let levels = vec![
+            (0..blocks).map(group).collect(),
+            vec![Group { rule: Rule::Replicates, items: 0..REPLICATES, parent: 0 }],
+        ];
+        let weights = log_weights.iter().map(|weight| weight - log_total).collect();
+        let log_mass = log_total - (log_weights.len() as f64).ln();
+        let mut table = Table::new(
+            Nodes::Generated(generated.clone()),
+            weights,
+            levels,
+            centre.clone(),
+            log_mass,
+            0.0,
+        );
+
+        // A bounded stand-in for each coordinate, since the coordinate itself may have no mean.
+        let dim = density.dim();
+        let found = table.expectations(&vec![0.0; dim + 1], &|points, out| {
+            let count = points.len() / dim;
+            for (k, (column, out)) in points.chunks(count).zip(out.chunks_mut(count)).enumerate() {
+                let (axis, reach) = (&density.axes()[k], 10.0 * survey.modes[0].spread(k));
+                out.iter_mut()
+                    .zip(column)
+                    .for_each(|(out, &x)| *out = axis.offset(centre[k], x).clamp(-reach, reach));
+            }
+            out[dim * count..].fill(1.0);
+            Ok(())
+        })?;
+        let error =
+            found.iter().map(|found| found.error / found.spread).fold(0.0, |worst: f64, error| {
+                if error > worst || error.is_nan() { error } else { worst }
+            });
+        let shape = tail_shape(&log_weights);
+        if error <= 0.8 * tolerance && shape < 0.7 {
+            table.error = error.max(survey.floor);
+            return Ok(table);
+        }
+        // Even at the best rate, errors fall only as fast as the points grow.
+        let count = log_weights.len();
+        if 2 * count > MOST_POINTS
+            || error.is_nan()
+            || error * (count as f64 / MOST_POINTS as f64).powf(0.75) > tolerance
+        {
+            let effective =
+                small::dot(&normalised(log_weights.clone()), &normalised(log_weights)).recip();
+            fail!(
+                Convergence,
+                "importance sampling cannot reach rtol={tolerance:.0e}: {count} points are worth {effective:.0} draws, leave an \
+                 error of {error:.1e}, and have weights with a Pareto tail of shape {shape:.2}. Raise rtol, or reparametrise so \
+                 that the posterior is closer to normal"
+            );
+        }
+        blocks *= if error > 4.0 * tolerance && 4 * count <= MOST_POINTS { 4 } else { 2 };
+    }
+}

@@ -1,0 +1,325 @@
+//! The search of a whole domain for modes and heavy tails, before anything is integrated.
+
+use super::climb::{Climb, Mode};
+use super::design::{axis_grid, local_peaks, spread_points};
+use super::log_density::{LogDensity, Scale, usable, values_at};
+use super::nested::MAX_QUADRATURE_DIM;
+use super::tails::{Tail, noise};
+use crate::{Result, fail};
+
+/// A mode this far below the best, in log mass, is not integrated.
+pub(super) const NEGLIGIBLE: f64 = 45.0;
+
+const MAX_MODES: usize = 2000;
+
+/// What is known of a density's shape.
+#[derive(Clone, Debug)]
+pub struct Survey {
+    /// By decreasing mass. Those that are negligible come last.
+    pub modes: Vec<Mode>,
+    /// Laplace's estimate for each mode.
+    pub log_masses: Vec<f64>,
+    pub tails: Vec<Tail>,
+    /// The error that rounding leaves in the log density, and so in its integrals.
+    pub floor: f64,
+}
+
+struct Search<'a> {
+    density: &'a dyn LogDensity,
+    modes: Vec<Mode>,
+    highest: f64,
+}
+
+impl Search<'_> {
+    fn climb(&mut self, start: Mode) -> Result<()> {
+        let axes = self.density.axes();
+        let is_near = |known: &Mode, x: &[f64]| known.distance(axes, x) < 1.0;
+        if self
+            .modes
+            .iter()
+            .any(|known| is_near(known, &start.x) && start.value <= known.value + 1.0)
+        {
+            return Ok(());
+        }
+        let climb = Climb { known: &self.modes, floor: self.highest - 1000.0, ..Climb::default() };
+        if let Some(mode) = climb.run(self.density, start)? {
+            if self.modes.iter().any(|known| is_near(known, &mode.x) && mode.value <= known.value) {
+                return Ok(());
+            }
+            self.modes.retain(|known| known.value > mode.value || !is_near(&mode, &known.x));
+            self.highest = self.highest.max(mode.value);
+            self.modes.push(mode);
+        }
+        if self.modes.len() > MAX_MODES {
+            fail!(
+                Convergence,
+                "the posterior has more than {MAX_MODES} modes; narrow the domain or the prior"
+            );
+        }
+        Ok(())
+    }
+
+    /// Climbs from the peaks of the density along one axis through `x`, at these positions.
+    fn scan(&mut self, x: &[f64], axis: usize, positions: &[f64], values: &[f64]) -> Result<()> {
+        let axes = self.density.axes();
+        let most = match (axes.len(), axes[axis].oscillates) {
+            (1, _) => usize::MAX,
+            (..=MAX_QUADRATURE_DIM, true) => 64,
+            _ => 4,
+        };
+        for peak in local_peaks(values).into_iter().take(most) {
+            let (left, right) = (peak.saturating_sub(1), (peak + 1).min(positions.len() - 1));
+            // Along the only axis, a parabola cannot rise by much more than it fell to a neighbour.
+            let gain = 2.0 * (values[peak] - usable(values[left]).min(usable(values[right])));
+            let brackets = |known: &Mode| {
+                let from_peak = axes[axis].offset(positions[peak], known.x[axis]);
+                (0..x.len()).all(|k| k == axis || known.x[k] == x[k])
+                    && known.value >= values[peak] - 1e-3
+                    && (positions[left] - positions[peak]..=positions[right] - positions[peak])
+                        .contains(&from_peak)
+            };
+            let hopeless = axes.len() == 1
+                && axes[0].oscillates
+                && values[peak] + gain < self.highest - 2.0 * NEGLIGIBLE;
+            if hopeless || self.modes.iter().any(brackets) {
+                continue;
+            }
+            let mut start = Mode::guess(axes, x.to_vec());
+            (start.x[axis], start.value) = (positions[peak], values[peak]);
+            start.basis[axis * x.len() + axis] = 0.25 * (positions[right] - positions[left]);
+            self.climb(start)?;
+        }
+        Ok(())
+    }
+
+    fn along(&self, x: &[f64], axis: usize, positions: &[f64]) -> Result<Vec<f64>> {
+        values_at(self.density, positions.len(), |i, k| if k == axis { positions[i] } else { x[k] })
+    }
+
+    /// Scans the whole of an axis. One that oscillates is refined until no new peaks appear.
+    fn scan_axis(&mut self, x: &[f64], axis: usize) -> Result<()> {
+        let kind = &self.density.axes()[axis];
+        let finest = if matches!(kind.scale, Scale::Periodic(_)) { 6 } else { 10 };
+        let mut peaks = 0;
+        for refinement in (0..=finest).step_by(2) {
+            let positions = axis_grid(kind, refinement);
+            let values = self.along(x, axis, &positions)?;
+            let found = if kind.oscillates { local_peaks(&values).len() } else { peaks };
+            if found == peaks || refinement == finest {
+                return self.scan(x, axis, &positions, &values);
+            }
+            peaks = found;
+        }
+        Ok(())
+    }
+
+    /// Scans an axis at distances from a mode that grow by half each time. That finds neighbours
+    /// which the fixed grid is too coarse to tell apart.
+    fn scan_around(&mut self, mode: &Mode, axis: usize) -> Result<()> {
+        let centre = mode.x[axis];
+        let spread = mode.spread(axis);
+        let farthest = match self.density.axes()[axis].scale {
+            Scale::Linear => (8.0 * centre.abs()).max(1e3 * spread).min(1e60),
+            Scale::Logarithmic => 4.0 + centre.abs() / 2.0,
+            Scale::Periodic(period) => period / 8.0,
+        };
+        let nearest = (2.0 * spread).max(1e-15 * farthest);
+        let distances: Vec<f64> = std::iter::successors(Some(nearest), |d| Some(1.5 * d))
+            .take_while(|&d| d < farthest)
+            .collect();
+        let below = distances.iter().rev().map(|d| centre - d);
+        let positions: Vec<f64> =
+            below.chain([centre]).chain(distances.iter().map(|d| centre + d)).collect();
+        let values = self.along(&mode.x, axis, &positions)?;
+        self.scan(&mode.x, axis, &positions, &values)
+    }
+
+    /// Tries the images of a mode under the usual symmetries: changes of sign, half turns, and
+    /// exchanges of parameters.
+    fn try_images(&mut self, mode: &Mode) -> Result<()> {
+        let (axes, dim) = (self.density.axes(), mode.x.len());
+        let flip = |x: &mut [f64], k: usize| {
+            x[k] = if let Scale::Periodic(period) = axes[k].scale {
+                x[k] + period / 2.0
+            } else {
+                -x[k]
+            };
+        };
+        let mut images = vec![mode.x.clone()];
+        (0..dim).for_each(|k| flip(&mut images[0], k));
+        let mut push = |change: &dyn Fn(&mut [f64])| {
+            images.push(mode.x.clone());
+            change(images.last_mut().expect("one was just pushed"));
+        };
+        for i in 0..dim.min(12) {
+            for j in 0..i {
+                push(&|x| [i, j].into_iter().for_each(|k| flip(x, k)));
+                // Components of a sum are exchanged as runs of parameters, or as interleaved pairs.
+                for run in 1..=(i - j).min(dim - i) {
+                    push(&|x| (0..run).for_each(|k| x.swap(i + k, j + k)));
+                }
+                for shift in (i - j + 1)..dim.saturating_sub(i) {
+                    push(&|x| [0, shift].into_iter().for_each(|k| x.swap(i + k, j + k)));
+                }
+            }
+        }
+        images.retain(|x| x.iter().zip(axes).all(|(x, axis)| x.abs() < axis.limit()));
+        let values = values_at(self.density, images.len(), |i, k| images[i][k])?;
+        for (x, value) in images.into_iter().zip(values) {
+            if value > mode.value - NEGLIGIBLE && mode.distance(axes, &x) > 10.0 {
+                self.climb(Mode { value, ..Mode::guess(axes, x) })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Climbs from the best of a spread of points: from many if there is little else to go on.
+    fn scatter(&mut self) -> Result<()> {
+        let axes = self.density.axes();
+        let count = if self.modes.is_empty() { 2048 } else { 32 };
+        let points = spread_points(axes, count);
+        let mut values = vec![0.0; count];
+        self.density.evaluate(&points, &mut values)?;
+        let mut order: Vec<usize> =
+            (0..count).filter(|&i| usable(values[i]) > self.highest - 10.0).collect();
+        order.sort_by(|&a, &b| values[b].total_cmp(&values[a]));
+        for i in order.into_iter().take(if axes.len() <= MAX_QUADRATURE_DIM { 8 } else { 2 }) {
+            let x = points.iter().skip(i).step_by(count).copied().collect();
+            self.climb(Mode { value: values[i], ..Mode::guess(axes, x) })?;
+        }
+        Ok(())
+    }
+
+    /// Looks around each mode that matters, the highest first, new ones included.
+    fn explore(&mut self) -> Result<()> {
+        let dim = self.density.dim();
+        let mut explored: Vec<Vec<f64>> = Vec::new();
+        while explored.len() < if dim <= MAX_QUADRATURE_DIM { 12 } else { 6 } {
+            let fresh = self.modes.iter().filter(|mode| {
+                mode.value > self.highest - NEGLIGIBLE && !explored.contains(&mode.x)
+            });
+            let Some(mode) = fresh.max_by(|a, b| a.value.total_cmp(&b.value)).cloned() else {
+                break;
+            };
+            for axis in 0..dim {
+                self.scan_around(&mode, axis)?;
+                if dim > 1 {
+                    self.scan_axis(&mode.x, axis)?;
+                }
+            }
+            if dim > 1 {
+                self.try_images(&mode)?;
+            }
+            explored.push(mode.x);
+        }
+        Ok(())
+    }
+
+    /// Sorts the modes by mass, and returns the masses.
+    fn rank(&mut self) -> Vec<f64> {
+        let all: Vec<usize> = (0..self.density.dim()).collect();
+        let mut ranked: Vec<_> =
+            self.modes.drain(..).map(|mode| (usable(mode.log_mass(&all)), mode)).collect();
+        ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let masses;
+        (masses, self.modes) = ranked.into_iter().unzip();
+        masses
+    }
+
+    fn follow_tails(&self) -> Result<Vec<Tail>> {
+        let (axes, best) = (self.density.axes(), &self.modes[0]);
+        let mut tails = Vec::new();
+        for (k, axis) in axes.iter().enumerate().filter(|(_, axis)| axis.limit().is_finite()) {
+            for upward in [true, false] {
+                let escaped = if upward { best.x[k] } else { -best.x[k] } > 0.9 * axis.limit();
+                let tail =
+                    if escaped { None } else { Some(Tail::follow(self.density, best, k, upward)?) };
+                match tail.filter(|tail| !tail.diverges(&[])) {
+                    Some(tail) => tails.push(tail),
+                    None => fail!(
+                        Improper,
+                        "the posterior is improper: its mass is infinite as {}. Use a proper prior, \
+                         bound the domain, or add data that inform {}",
+                        axis.escape(upward),
+                        axis.name
+                    ),
+                }
+            }
+        }
+        Ok(tails)
+    }
+}
+
+impl Survey {
+    /// Searches the whole domain, and from each hint. There is no survey if the density is zero or
+    /// spoiled wherever it was tried, and an error if its mass is infinite.
+    pub fn new(density: &dyn LogDensity, hints: Vec<Mode>) -> Result<Option<Self>> {
+        let mut search = Search { density, modes: Vec::new(), highest: f64::NEG_INFINITY };
+        hints.into_iter().try_for_each(|hint| search.climb(hint))?;
+        if density.dim() == 1 {
+            search.scan_axis(&[0.0], 0)?;
+        }
+        if density.dim() > 1 || search.modes.is_empty() {
+            search.scatter()?;
+        }
+        if search.modes.is_empty() {
+            return Ok(None);
+        }
+        search.explore()?;
+        let mut log_masses = search.rank();
+        let tails = search.follow_tails()?;
+
+        // A ridge that rises again leads to another mode.
+        for pair in tails.iter().flat_map(|tail| tail.probes.windows(2)) {
+            if pair[1].log_mass > pair[0].log_mass.max(log_masses[0] - NEGLIGIBLE) {
+                search.climb(Mode::guess(density.axes(), pair[1].x.clone()))?;
+                log_masses = search.rank();
+            }
+        }
+        let best = &search.modes[0];
+        for (k, axis) in density.axes().iter().enumerate() {
+            let grain = f64::EPSILON
+                * if axis.scale == Scale::Linear {
+                    best.x[k].abs()
+                } else {
+                    best.x[k].abs().max(1.0)
+                };
+            if best.spread(k) < 30.0 * grain {
+                fail!(
+                    Convergence,
+                    "the posterior of {} is narrower than doubles can resolve; subtract a typical value from it, and from the data",
+                    axis.name
+                );
+            }
+        }
+        let floor = 4.0 * noise(density, &best.x, &best.basis)?;
+        if floor > 0.05 {
+            fail!(
+                Convergence,
+                "rounding leaves an error of {floor:.1e} in the log posterior; centre or rescale the data and the parameters"
+            );
+        }
+        Ok(Some(Self { modes: search.modes, log_masses, tails, floor }))
+    }
+
+    /// The modes that have a share of the mass.
+    pub fn main_modes(&self) -> &[Mode] {
+        &self.modes
+            [..self.log_masses.partition_point(|&mass| mass >= self.log_masses[0] - NEGLIGIBLE)]
+    }
+
+    /// Points outside the region that a rule covers, each with the log of the mass it stands for.
+    /// An integrand that is large at one of them is not served by that rule.
+    pub(super) fn sentinels(&self, below: f64) -> impl Iterator<Item = (&[f64], f64)> {
+        // A small mode moves as the integrand tilts it, so it may gain more than its own point does.
+        let minor = self.modes.iter().zip(&self.log_masses).skip(self.main_modes().len());
+        let probes = self
+            .tails
+            .iter()
+            .flat_map(|tail| &tail.probes)
+            .filter(move |probe| probe.log_mass < below);
+        minor
+            .map(|(mode, mass)| (&mode.x[..], mass + 15.0))
+            .chain(probes.map(|probe| (&probe.x[..], probe.log_mass)))
+    }
+}

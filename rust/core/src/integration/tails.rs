@@ -1,0 +1,301 @@
+//! Following a ridge outwards, to learn whether the mass and the moments are finite.
+//!
+//! At each distance along an axis the other coordinates are climbed, and Laplace's method gives the
+//! marginal density. Against the logarithm of the quantity, a power law is then a straight line.
+
+use super::climb::{Climb, Mode};
+use super::log_density::{LogDensity, Scale, usable, values_at};
+use super::nested::MAX_QUADRATURE_DIM;
+use crate::Result;
+
+/// How far below the peak, in logarithms, a density underflows.
+const UNDERFLOW: f64 = 745.0;
+
+/// A point on a ridge.
+#[derive(Clone, Debug)]
+pub struct Probe {
+    pub x: Vec<f64>,
+    /// The logarithm of the quantity's distance: the coordinate's own on a logarithmic axis.
+    pub reach: f64,
+    /// The log of the marginal mass per unit of reach.
+    pub log_mass: f64,
+}
+
+/// One end of one axis.
+#[derive(Clone, Debug)]
+pub struct Tail {
+    pub axis: usize,
+    pub upward: bool,
+    /// Those that can be trusted, from the mode outwards.
+    pub probes: Vec<Probe>,
+    pub(super) ending: Ending,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Ending {
+    /// The density underflowed.
+    Underflow,
+    /// The density stopped at a wall.
+    Wall,
+    /// The axis reached its limit.
+    Limit,
+    /// Rounding spoiled the density after its slope had settled.
+    Rounding,
+}
+
+/// The standard deviation of the rounding errors of the log density near a peak, from eighth
+/// differences. The quieter of two windows counts, since a kink in one would pass for noise.
+pub(super) fn noise(density: &dyn LogDensity, x: &[f64], steps: &[f64]) -> Result<f64> {
+    const WINDOW: usize = 12;
+    let dim = x.len();
+    let norm = ((steps.len() / dim) as f64).sqrt();
+    let direction: Vec<f64> =
+        (0..dim).map(|k| steps.iter().skip(k).step_by(dim).sum::<f64>() / norm).collect();
+    let offset =
+        |i: usize| (0.6 + 0.00731 * (i % WINDOW) as f64) * if i < WINDOW { 1.0 } else { -1.0 };
+    let mut values = values_at(density, 2 * WINDOW, |i, k| x[k] + offset(i) * direction[k])?;
+    let levels = values.chunks_mut(WINDOW).map(|window| {
+        for order in 1..=8 {
+            (0..WINDOW - order).for_each(|i| window[i] = window[i + 1] - window[i]);
+        }
+        // 12870 is the sum of the squared coefficients of an eighth difference.
+        (window[..WINDOW - 8].iter().map(|d| d * d).sum::<f64>() / (12870.0 * (WINDOW - 8) as f64))
+            .sqrt()
+    });
+    Ok(levels.filter(|level| level.is_finite()).reduce(f64::min).unwrap_or(0.0))
+}
+
+/// The ridge through a mode along one axis.
+struct Ridge<'a> {
+    density: &'a dyn LogDensity,
+    mode: &'a Mode,
+    axis: usize,
+    sign: f64,
+    others: Vec<usize>,
+    floor: f64,
+}
+
+impl Ridge<'_> {
+    fn is_linear(&self) -> bool {
+        self.density.axes()[self.axis].scale == Scale::Linear
+    }
+
+    /// Distances from the mode. They triple until the quantity grows by a large factor at each step.
+    fn distances(&self) -> Vec<f64> {
+        let room = self.density.axes()[self.axis].limit() - self.sign * self.mode.x[self.axis];
+        let first = 4.0 * self.mode.spread(self.axis);
+        let mut distances =
+            vec![if self.is_linear() { first } else { first.min(4.0) }.max(1e-300).min(0.5 * room)];
+        while let Some(&last) = distances.last().filter(|&&last| last < room) {
+            let next = if self.is_linear() {
+                last * (last / distances[0]).powf(0.6).max(3.0)
+            } else {
+                last + (2.0 * last).min((0.6 * last).max(4.0))
+            };
+            distances.push(if next > 0.85 * room { room } else { next });
+        }
+        distances
+    }
+
+    fn probe(&self, x: Vec<f64>, log_density: f64) -> Probe {
+        let distance = (x[self.axis] - self.mode.x[self.axis]).abs();
+        let (reach, stretch) =
+            if self.is_linear() { (distance.ln(), distance.ln()) } else { (distance, 0.0) };
+        Probe { x, reach, log_mass: log_density + stretch }
+    }
+
+    /// The top of the ridge at a distance, continued from the last two points on it.
+    fn crest(&self, distance: f64, before: &[f64], last: &Mode) -> Result<Mode> {
+        let (axes, axis, dim) = (self.density.axes(), self.axis, last.x.len());
+        let position = self.mode.x[axis] + self.sign * distance;
+        let straight = (position - last.x[axis]) / (last.x[axis] - before[axis]);
+        let from_mode = |x: f64| (x - self.mode.x[axis]).abs();
+        let logarithmic = match self.is_linear() {
+            true => {
+                (distance / from_mode(last.x[axis])).ln()
+                    / (from_mode(last.x[axis]) / from_mode(before[axis])).ln()
+            }
+            false => straight,
+        };
+        // Each other coordinate may stay, follow in a straight line, or follow as a power.
+        let guess = |kind: usize, k: usize| {
+            let (a, b) = (before[k], last.x[k]);
+            let x = match (kind, axes[k].scale) {
+                _ if k == axis => position,
+                (0, _) => b,
+                (1, _) => b + (b - a) * straight,
+                (_, Scale::Linear) if a * b > 0.0 => b * (b / a).powf(logarithmic),
+                _ => b + (b - a) * logarithmic,
+            };
+            x.clamp(-axes[k].limit(), axes[k].limit())
+        };
+        let values = values_at(self.density, 3, guess)?;
+        let kind =
+            (0..3).fold(
+                0,
+                |best, kind| if usable(values[kind]) > usable(values[best]) { kind } else { best },
+            );
+        let value = if values.iter().any(|value| value.is_nan()) && !values[kind].is_finite() {
+            f64::NAN
+        } else {
+            values[kind]
+        };
+        let start = Mode {
+            x: (0..dim).map(|k| guess(kind, k)).collect(),
+            value,
+            basis: last.basis.clone(),
+        };
+        if dim == 1 || !value.is_finite() {
+            return Ok(start);
+        }
+        let diagonal = dim > MAX_QUADRATURE_DIM;
+        let climb = Climb {
+            precision: 0.1,
+            floor: self.floor,
+            diagonal,
+            iterations: if diagonal { 12 } else { 40 },
+            ..Climb::default()
+        };
+        Ok(climb.run(self.density, start.clone())?.unwrap_or(start))
+    }
+
+    /// Whether rounding has spoiled the density somewhere between two crests.
+    fn spoiled_between(&self, before: &Mode, last: &Mode, next: &Mode) -> Result<bool> {
+        let distance = |crest: &Mode| (crest.x[self.axis] - self.mode.x[self.axis]).abs();
+        let (near, far) = (distance(last), distance(next));
+        for share in [0.25, 0.5, 0.75, 1.0] {
+            let between = if self.is_linear() {
+                near * (far / near).powf(share)
+            } else {
+                near + share * (far - near)
+            };
+            let crest = self.crest(between, &before.x, last)?;
+            let mut steps = crest.basis.clone();
+            if steps.is_empty() {
+                steps.push(if self.is_linear() { 0.5 * between } else { 1.0 });
+            }
+            let rounding = 1e-4 + 1e-13 * crest.value.abs();
+            if crest.value.is_nan() || noise(self.density, &crest.x, &steps)? > rounding {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// The slope between the last two of some probes, of their log mass plus `extra`.
+fn last_slope(probes: &[Probe], extra: &[f64]) -> Option<f64> {
+    let [.., a, b] = probes else { return None };
+    let gain = if let [.., first, second] = extra { second - first } else { 0.0 };
+    Some((b.log_mass - a.log_mass + gain) / (b.reach - a.reach))
+}
+
+/// The slope, if the last three probes lie on a line.
+fn settled_slope(probes: &[Probe]) -> Option<f64> {
+    let (now, earlier) = (last_slope(probes, &[])?, last_slope(&probes[..probes.len() - 1], &[])?);
+    let span = probes[probes.len() - 1].reach - probes[probes.len() - 3].reach;
+    (span >= 2.0 && (now - earlier).abs() < 0.05 * now.abs().max(1.0)).then_some(now)
+}
+
+impl Tail {
+    pub(super) fn follow(
+        density: &dyn LogDensity,
+        mode: &Mode,
+        axis: usize,
+        upward: bool,
+    ) -> Result<Self> {
+        let dim = density.dim();
+        let others: Vec<usize> = (0..dim).filter(|&k| k != axis).collect();
+        let order: Vec<usize> = [axis].into_iter().chain(others.iter().copied()).collect();
+        let lower = mode.factor(&order);
+        let place = |k: usize| if k == axis { 0 } else { k + usize::from(k < axis) };
+        let column = |j: usize| (0..dim).map(move |k| (place(k), j));
+        let sign = if upward { 1.0 } else { -1.0 };
+        let ridge = Ridge { density, mode, axis, sign, others, floor: mode.value - UNDERFLOW };
+
+        let along = column(0).zip(&mode.x).map(|((i, j), x)| x - sign * lower[i * dim + j]);
+        let basis = (1..dim).flat_map(column).map(|(i, j)| lower[i * dim + j]).collect();
+        let mut before = Mode { x: along.collect(), value: mode.value, basis: vec![] };
+        let mut last = Mode { x: mode.x.clone(), value: mode.value, basis };
+        let floor = mode.log_mass(&order) - UNDERFLOW;
+        let distances = ridge.distances();
+        let position = |i: usize| mode.x[axis] + sign * distances[i];
+        // With nothing to climb, the whole ridge is one block of points.
+        let direct = if dim == 1 {
+            values_at(density, distances.len(), |i, _| position(i))?
+        } else {
+            vec![]
+        };
+
+        let mut tail = Self {
+            axis,
+            upward,
+            probes: Vec::with_capacity(distances.len()),
+            ending: Ending::Limit,
+        };
+        for (i, &distance) in distances.iter().enumerate() {
+            let crest = match direct.get(i) {
+                Some(&value) => Mode { x: vec![position(i)], value, basis: vec![] },
+                None => ridge.crest(distance, &before.x, &last)?,
+            };
+            let settled = settled_slope(&tail.probes);
+            let marginal = if dim == 1 { crest.value } else { crest.log_mass(&ridge.others) };
+            tail.probes.push(ridge.probe(crest.x.clone(), marginal));
+            let keeps_slope = |slope: f64| {
+                last_slope(&tail.probes, &[])
+                    .is_some_and(|now| (now - slope).abs() < 0.05 * slope.abs().max(1.0))
+            };
+            // A power law that bends is either a real feature, such as a wide prior, or rounding.
+            if settled.is_some_and(|slope| !keeps_slope(slope))
+                && ridge.spoiled_between(&before, &last, &crest)?
+            {
+                tail.ending = Ending::Rounding;
+            } else if !marginal.is_finite() {
+                tail.ending = Ending::Wall;
+            } else if tail.probes[i].log_mass < floor {
+                tail.ending = Ending::Underflow;
+                break;
+            } else {
+                before = std::mem::replace(&mut last, crest);
+                continue;
+            }
+            tail.probes.pop();
+            break;
+        }
+        Ok(tail)
+    }
+
+    /// Whether the integral of a function diverges here, given its log magnitude at each probe.
+    /// With no values, whether the mass does.
+    pub fn diverges(&self, log_magnitudes: &[f64]) -> bool {
+        let count = self.probes.len();
+        let slope = last_slope(&self.probes, log_magnitudes);
+        // The slope is known as well as the log masses are, which is best where nothing is climbed.
+        let margin = match self.probes.first() {
+            Some(probe) if probe.x.len() == 1 && self.ending == Ending::Limit => 1e-6,
+            _ if self.ending == Ending::Limit => 3e-4,
+            _ => 0.02,
+        };
+        match self.ending {
+            Ending::Wall => false,
+            // A function that overflows where the density underflows beats only a power law.
+            Ending::Underflow if log_magnitudes.last() == Some(&f64::INFINITY) => {
+                let finite = log_magnitudes.iter().take_while(|value| value.is_finite()).count();
+                settled_slope(&self.probes).is_some()
+                    || self.probes[finite.min(count - 1)].log_mass > self.probes[0].log_mass - 600.0
+            }
+            _ => {
+                log_magnitudes.last() == Some(&f64::INFINITY)
+                    || slope.is_some_and(|slope| slope > -margin)
+            }
+        }
+    }
+
+    /// The log of the mass that lies where rounding has spoiled the density.
+    pub(super) fn log_mass_beyond(&self) -> f64 {
+        match (self.ending, self.probes.last(), last_slope(&self.probes, &[])) {
+            (Ending::Rounding, Some(last), Some(slope)) => last.log_mass - slope.abs().ln(),
+            _ => f64::NEG_INFINITY,
+        }
+    }
+}
