@@ -87,7 +87,8 @@ def test_forecasts_agree_with_simulating_the_posterior(order):
 def test_a_forecast_meets_its_tolerance_or_raises():
     post = MODEL.posterior(SERIES)
     points = np.array([[2], [5], [8]])
-    assert_close(post.forecast(3).logpdf(points), post.forecast(3, rtol=1e-4).logpdf(points), 1e-3)
+    found, expected = post.forecast(3).pdf(points), post.forecast(3, rtol=3e-5).pdf(points)
+    assert_close((found - expected) / np.sqrt(expected * expected.max(axis=0)), 0, 1e-3)
     with pytest.raises(cx.ConvergenceError, match="rtol"):
         post.forecast(2, rtol=1e-13).logpdf(5)
     short = cx.Autoregression(1).posterior(SERIES[:6])

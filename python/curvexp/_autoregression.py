@@ -73,8 +73,9 @@ class SeriesPosterior(Posterior):
         rtol : float
             The relative error of densities, tail probabilities and variances, and the error of
             means relative to the spread. Every result meets it, at 99% confidence, or raises
-            ``ConvergenceError``. The default is 1e-8 for order 1, and 1e-3 above. The first step
-            is exact.
+            ``ConvergenceError``. The first step is exact. For order 1 the default is 1e-8. Above
+            that it is 1e-3, and is divided by the root of a tail probability, or of a density's
+            share of its peak, until it has widened 100 times.
         """
         count = as_count(steps, "steps", 1, _core.MAX_FORECAST_STEPS)
         return self._forecast(count, given, None if rtol is None else as_number(rtol, "rtol"))

@@ -56,8 +56,10 @@ class Density:
         if points.shape[len(lead) :] != event:
             raise ValueError(f"points must have shape (..., {self._width}), not {points.shape}")
         sets, rows = self._batch.shape, self._rows
-        if not sets and not rows:
+        if not sets and (not rows or lead == rows):
             return self._batch.wrap(work(points).reshape(lead))
+        if not sets and not points.ndim:
+            return self._batch.wrap(work(np.full(rows, points)))
         inner = lead[1:] if sets else lead
         if sets and rows and len(lead) == 1:
             inner = lead

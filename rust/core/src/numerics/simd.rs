@@ -70,6 +70,21 @@ pub fn map<S: Simd>(simd: S, values: &mut [f64], mut kernel: impl FnMut(V<S>) ->
     }
 }
 
+/// Passes each column of up to [`LANES`] rows, stored row by row, to `visit` with its index. Spare
+/// lanes repeat the last row.
+#[inline(always)]
+pub fn gather<S: Simd>(simd: S, rows: &[f64], width: usize, mut visit: impl FnMut(usize, V<S>)) {
+    let last = rows.len() - width;
+    let mut lanes = [&rows[..width]; LANES];
+    for (i, lane) in lanes.iter_mut().enumerate() {
+        *lane = &rows[(i * width).min(last)..][..width];
+    }
+    let [a, b, c, d, e, f, g, h] = lanes;
+    for j in 0..width {
+        visit(j, V::load_array(simd, [a[j], b[j], c[j], d[j], e[j], f[j], g[j], h[j]]));
+    }
+}
+
 /// Applies a scalar function lane by lane, for functions too rare to deserve a kernel.
 #[inline(always)]
 pub fn lanewise<S: Simd>(x: V<S>, function: impl Fn(f64) -> f64) -> V<S> {

@@ -6,17 +6,20 @@ use crate::vectorized;
 /// The inner product of two slices of one length, which is a multiple of [`LANES`].
 #[inline(always)]
 pub fn padded_dot<S: Simd>(simd: S, a: &[f64], b: &[f64]) -> f64 {
+    let (a, b) = (a.as_chunks().0, b[..a.len()].as_chunks().0);
     let mut sums = [V::splat(simd, 0.0); 2];
-    for (a, b) in a.as_chunks().0.iter().zip(b.as_chunks().0) {
+    for i in 0..a.len().min(b.len()) {
         // Two sums take turns, which hides the latency of the addition.
-        sums = [sums[1], V::load_array_ref(simd, a).mul_add(V::load_array_ref(simd, b), sums[0])];
+        let (a, b) = (V::load_array_ref(simd, &a[i]), V::load_array_ref(simd, &b[i]));
+        sums = [sums[1], a.mul_add(b, sums[0])];
     }
     (sums[0] + sums[1]).reduce_sum()
 }
 
 /// The inner product of two short slices.
+#[inline]
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
+    (0..a.len().min(b.len())).map(|i| a[i] * b[i]).sum()
 }
 
 /// The Euclidean length, in any units.
@@ -63,10 +66,12 @@ impl Triangle {
         &self.entries
     }
 
+    #[inline]
     pub fn row(&self, i: usize) -> &[f64] {
         &self.entries[i * self.size..][..self.size]
     }
 
+    #[inline]
     pub fn row_mut(&mut self, i: usize) -> &mut [f64] {
         &mut self.entries[i * self.size..][..self.size]
     }
@@ -94,14 +99,17 @@ impl Triangle {
                 // The reflection is I - tau v v', with v = (1, pivot / (row[0] + whole)). It sends
                 // the column to -whole, so the row changes sign as well.
                 let (tau, scale) = (1.0 + row[0] / whole, 1.0 / (row[0] + whole));
-                pivot.iter_mut().for_each(|x| *x *= scale);
+                map(simd, pivot, #[inline(always)] |x| x * scale);
                 row[0] = whole;
-                for (top, column) in row[1..].iter_mut().zip(rest.chunks_exact_mut(height)) {
-                    let share = tau * (*top + padded_dot(simd, pivot, column));
-                    *top = share - *top;
-                    for (x, v) in column.as_chunks_mut().0.iter_mut().zip(pivot.as_chunks().0) {
-                        let v = V::load_array_ref(simd, v);
-                        v.mul_add(-share, V::load_array_ref(simd, x)).store_array(x);
+                for l in 1..row.len() {
+                    let column = &mut rest[(l - 1) * height..][..height];
+                    let share = tau * (row[l] + padded_dot(simd, pivot, column));
+                    row[l] = share - row[l];
+                    let (column, pivot) = (column.as_chunks_mut().0, pivot.as_chunks().0);
+                    for i in 0..column.len().min(pivot.len()) {
+                        let x = V::load_array_ref(simd, &column[i]);
+                        let v = V::load_array_ref(simd, &pivot[i]);
+                        v.mul_add(-share, x).store_array(&mut column[i]);
                     }
                 }
             }

@@ -1,5 +1,7 @@
 //! A distribution on finitely many atoms: a weighted sample, or the nodes of a quadrature rule.
 
+use fearless_simd::f64x4;
+
 use super::solver::{Moments, Tiltable};
 use crate::numerics::elementary::{exp, exp_shifted};
 use crate::numerics::simd::*;
@@ -9,6 +11,8 @@ use crate::{Result, vectorized};
 
 /// Atoms that are transposed at a time. Twenty columns of them fit in the first-level cache.
 const BLOCK: usize = 128;
+const GROUPS: usize = BLOCK / LANES;
+const TILE: usize = 3;
 /// The least number of atoms that a thread takes, and the most parts that they are cut into.
 const PART: usize = 64 * BLOCK;
 const MAX_PARTS: usize = 32;
@@ -28,14 +32,36 @@ struct Rows<'a> {
     log_weights: Option<&'a [f64]>,
 }
 
+/// Aligned, so that no load straddles two cache lines.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Column([f64; BLOCK]);
+
+impl Column {
+    #[inline(always)]
+    fn get<S: Simd>(&self, simd: S, group: usize) -> V<S> {
+        V::load_array_ref(simd, &self.0.as_chunks().0[group])
+    }
+
+    #[inline(always)]
+    fn set<S: Simd>(&mut self, group: usize, values: V<S>) {
+        values.store_array(&mut self.0.as_chunks_mut().0[group]);
+    }
+
+    #[inline(always)]
+    fn half<S: Simd>(&self, simd: S, index: usize) -> f64x4<S> {
+        f64x4::load_array_ref(simd, &self.0.as_chunks().0[index])
+    }
+}
+
 /// The sums over a run of atoms.
 #[derive(Clone, Default)]
 struct Part {
-    /// Of exp(exponent - top) x x', where x = (1, h - origin), padded to an even length.
+    /// Of exp(exponent - top) x x', where x = (1, h - origin), padded to whole tiles.
     sums: Vec<f64>,
     top: f64,
     /// x for a block of atoms, column by column.
-    block: Vec<f64>,
+    block: Vec<Column>,
 }
 
 impl<'a> Atoms<'a> {
@@ -72,11 +98,11 @@ fn part_length(atoms: usize) -> usize {
 
 impl Rows<'_> {
     fn width(&self) -> usize {
-        (self.origin.len() + 1).next_multiple_of(2)
+        (self.origin.len() + 1).next_multiple_of(TILE)
     }
 
-    /// Fills the columns of h - origin for the atoms from `first` on, and their exponents. Returns
-    /// the largest. The first column gets the exponents too, padded with minus infinity.
+    /// Fills the columns after the first with h - origin for the atoms from `first` on. The first
+    /// gets their exponents, padded with minus infinity, as does `exponents`. Returns the largest.
     #[inline(always)]
     fn transpose<S: Simd>(
         &self,
@@ -84,28 +110,30 @@ impl Rows<'_> {
         first: usize,
         multipliers: &[f64],
         exponents: &mut [f64],
-        block: &mut [f64],
+        block: &mut [Column],
     ) -> f64 {
         let size = self.origin.len();
-        let (leading, columns) = block.as_chunks_mut::<BLOCK>().0.split_at_mut(1);
+        let (leading, columns) = block.split_at_mut(1);
         let (columns, multipliers) = (&mut columns[..size], &multipliers[..size]);
         let mut top = V::splat(simd, f64::NEG_INFINITY);
-        for (group, out) in exponents.chunks_mut(LANES).enumerate().take(BLOCK / LANES) {
-            let (at, last) = (group * LANES, out.len() - 1);
-            let rows: [&[f64]; LANES] =
-                std::array::from_fn(|i| &self.h[(first + at + i.min(last)) * size..][..size]);
-            let mut exponent = match self.log_weights {
-                Some(logs) => load(simd, &logs[first + at..][..out.len()], f64::NEG_INFINITY),
-                None => load(simd, &[0.0; LANES][..out.len()], f64::NEG_INFINITY),
-            };
-            for j in 0..size {
-                let x = V::from_fn(simd, |i| rows[i][j]) - self.origin[j];
-                exponent = x.mul_add(multipliers[j], exponent);
-                store(x, &mut columns[j][at..]);
-            }
+        for group in 0..exponents.len().div_ceil(LANES).min(GROUPS) {
+            let (at, count) = (first + group * LANES, LANES.min(exponents.len() - group * LANES));
+            let logs = self.log_weights.map_or(&[0.0; LANES][..], |logs| &logs[at..]);
+            let mut exponent = load(simd, &logs[..count], f64::NEG_INFINITY);
+            gather(
+                simd,
+                &self.h[at * size..][..count * size],
+                size,
+                #[inline(always)]
+                |j, h| {
+                    let x = h - self.origin[j];
+                    exponent = x.mul_add(multipliers[j], exponent);
+                    columns[j].set(group, x);
+                },
+            );
             top = top.max(exponent);
-            store(exponent, &mut leading[0][at..]);
-            store(exponent, out);
+            leading[0].set(group, exponent);
+            store(exponent, &mut exponents[group * LANES..]);
         }
         top.reduce_max()
     }
@@ -124,62 +152,66 @@ impl Rows<'_> {
         let width = self.width();
         sums.clear();
         sums.resize(width * width, 0.0);
-        block.resize(width * BLOCK, 0.0);
+        block.resize(width, Column([0.0; BLOCK]));
         *top = f64::MIN;
-        for (exponents, first) in exponents.chunks_mut(BLOCK).zip((first..).step_by(BLOCK)) {
-            let height = exponents.len().next_multiple_of(LANES);
-            let highest = self.transpose(simd, first, multipliers, exponents, block);
+        for (index, exponents) in exponents.chunks_mut(BLOCK).enumerate() {
+            let groups = exponents.len().div_ceil(LANES).min(GROUPS);
+            let highest =
+                self.transpose(simd, first + index * BLOCK, multipliers, exponents, block);
             if highest > *top {
                 let shrink = (*top - highest).exp();
                 sums.iter_mut().for_each(|sum| *sum *= shrink);
                 *top = highest;
             }
-            let (leading, columns) = block.split_at_mut(BLOCK);
-            let (leading, columns) =
-                (&mut leading[..height], &mut columns[..multipliers.len() * BLOCK]);
             // For the covariance, each factor of a product carries the root of the weight.
             let (power, top) = (if covariance { 0.5 } else { 1.0 }, *top);
+            let (leading, columns) = block.split_at_mut(1);
+            let (leading, columns) = (&mut leading[0], &mut columns[..multipliers.len()]);
             let mut total = V::splat(simd, 0.0);
-            for chunk in leading.as_chunks_mut().0 {
-                let weight = exp((V::load_array_ref(simd, chunk) - top) * power);
+            for group in 0..groups {
+                let weight = exp((leading.get(simd, group) - top) * power);
                 total += weight;
-                weight.store_array(chunk);
+                leading.set(group, weight);
             }
-            if !covariance {
-                sums[0] += total.reduce_sum();
-                for (sum, column) in sums[1..].iter_mut().zip(columns.chunks_exact(BLOCK)) {
-                    *sum += padded_dot(simd, leading, column);
+            if covariance {
+                for column in columns {
+                    for group in 0..groups {
+                        column.set(group, column.get(simd, group) * leading.get(simd, group));
+                    }
                 }
-                continue;
+                add_products(simd, block, groups, sums);
+            } else {
+                sums[0] += total.reduce_sum();
+                for (j, column) in columns.iter().enumerate() {
+                    sums[j + 1] += padded_dot(simd, &leading.0[..groups * LANES], &column.0);
+                }
             }
-            for column in columns.chunks_exact_mut(BLOCK) {
-                column.iter_mut().zip(&*leading).for_each(|(x, root)| *x *= root);
-            }
-            add_products(simd, block, height, sums);
         }
     }
 }
 
-/// Adds the inner products of the columns to the upper half of `sums`, two columns by two.
+/// Adds the inner products of the columns to the upper half of `sums`, three columns by three. With
+/// half a vector at a time, the nine sums and their operands fit the registers of AVX2.
 #[inline(always)]
-fn add_products<S: Simd>(simd: S, block: &[f64], height: usize, sums: &mut [f64]) {
-    let pairs = block.as_chunks::<LANES>().0.as_chunks::<{ BLOCK / LANES }>().0.as_chunks::<2>().0;
-    let (width, groups) = (2 * pairs.len(), (height / LANES).min(BLOCK / LANES));
-    for (i, left) in pairs.iter().enumerate() {
-        for (j, right) in pairs.iter().enumerate().skip(i) {
-            let mut tile = [[V::splat(simd, 0.0); 2]; 2];
-            for group in 0..groups {
-                for (tile, left) in tile.iter_mut().zip(left) {
-                    let x = V::load_array_ref(simd, &left[group]);
-                    for (sum, right) in tile.iter_mut().zip(right) {
-                        *sum = x.mul_add(V::load_array_ref(simd, &right[group]), *sum);
+#[expect(clippy::needless_range_loop, reason = "loops over constant ranges unroll into registers")]
+fn add_products<S: Simd>(simd: S, block: &[Column], groups: usize, sums: &mut [f64]) {
+    let tiles = block.as_chunks::<TILE>().0;
+    for i in 0..tiles.len() {
+        for j in i..tiles.len() {
+            let mut tile = [[f64x4::splat(simd, 0.0); TILE]; TILE];
+            for half in 0..2 * groups.min(GROUPS) {
+                for a in 0..TILE {
+                    let x = tiles[i][a].half(simd, half);
+                    for b in 0..TILE {
+                        tile[a][b] = x.mul_add(tiles[j][b].half(simd, half), tile[a][b]);
                     }
                 }
             }
-            for (a, tile) in tile.iter().enumerate() {
-                let out = &mut sums[(2 * i + a) * width + 2 * j..][..2];
-                out[0] += tile[0].reduce_sum();
-                out[1] += tile[1].reduce_sum();
+            for a in 0..TILE {
+                let out = &mut sums[(TILE * i + a) * block.len() + TILE * j..][..TILE];
+                for b in 0..TILE {
+                    out[b] += tile[a][b].reduce_sum();
+                }
             }
         }
     }

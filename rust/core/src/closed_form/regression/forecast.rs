@@ -1,7 +1,8 @@
 //! Predictive densities for several steps of a series.
 //!
 //! The first step is exact. For a later one, every result takes layers of the [`Mixture`] until its
-//! own error meets the tolerance, so the accuracy is relative in the tails too.
+//! own error meets the tolerance. With one lag that is relative however far out the result lies.
+//! With more it widens in the tails, as the error of any sampling rule does.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -16,6 +17,8 @@ use crate::{Error, Result, fail, require, vectorized};
 
 /// The error is this many standard errors of the rules: 99% for Student's t.
 const CONFIDENCE: f64 = 3.5;
+/// The most by which the tolerance widens in the tails.
+const WIDEST: f64 = 100.0;
 /// Paths that share a random stream.
 const PATHS: usize = 256;
 
@@ -53,6 +56,15 @@ impl Forecast {
         }
         let given = &self.given[..self.posterior.model.design.inputs];
         self.posterior.predict(Prediction::Bayes, given, 1)?.get(0)
+    }
+
+    /// Fails unless the mean (order 1) or the variance (order 2) exists this many steps ahead. The
+    /// mean is a polynomial in the coefficients, whose degree rises by one with each step.
+    pub fn require_moment(&self, order: usize, steps: usize) -> Result<()> {
+        let name = if order == 1 { "mean" } else { "variance" };
+        self.posterior
+            .student
+            .require_moment(order * steps, &format!("the {name} {steps} steps ahead"))
     }
 
     /// Draws whole paths, each at its own parameters, and keeps their last steps, one in each of
@@ -99,14 +111,14 @@ impl<const N: usize> Sums<N> {
         std::array::from_fn(|k| self.terms.iter().map(|terms| terms[k]).sum::<f64>() / total)
     }
 
-    /// Whether every average has an error below `rtol` times its size, or times `floor`.
-    fn meet(&self, rtol: f64, floor: f64) -> bool {
+    /// Whether every average has an error below `tolerance` of it.
+    fn meet(&self, tolerance: impl Fn(f64) -> f64) -> bool {
         self.averages().iter().enumerate().all(|(k, average)| {
-            let size = average.abs().max(floor).max(f64::MIN_POSITIVE);
+            let size = tolerance(*average).max(f64::MIN_POSITIVE);
             let gaps =
                 self.terms.iter().zip(self.weights).map(|(t, w)| (t[k] / w - average) / size);
             let variance = gaps.map(|gap| gap * gap).sum::<f64>() / (RULES * (RULES - 1)) as f64;
-            CONFIDENCE * variance.sqrt() <= rtol
+            CONFIDENCE * variance.sqrt() <= 1.0
         })
     }
 }
@@ -156,26 +168,32 @@ impl Ahead {
         threads::checkpoint()
     }
 
-    /// The averages to the tolerance, from at least `least` layers, and the number of layers taken.
+    /// The averages, each to within `rtol` times `error` of it, and the number of layers that this
+    /// took, which is at least `least`.
     fn average<const N: usize>(
         &self,
         what: &str,
-        (least, floor): (usize, f64),
+        least: usize,
+        error: impl Fn(f64) -> f64,
         term: impl Term<N>,
     ) -> Result<([f64; N], usize)> {
         let mut sums = Sums::EMPTY;
         for layer in 0..self.mixture().layers {
             self.add(layer, &term, &mut sums)?;
-            if layer + 1 >= least && sums.meet(self.forecast.rtol, floor) {
+            if layer + 1 >= least && sums.meet(|average| self.forecast.rtol * error(average)) {
                 return Ok((sums.averages(), layer + 1));
             }
         }
-        Err(Error::Convergence(format!(
+        Err(self.unmet(what))
+    }
+
+    fn unmet(&self, what: &str) -> Error {
+        Error::Convergence(format!(
             "{what} of the forecast {} steps ahead did not reach rtol = {:e}; pass a larger rtol, \
              or use sample",
             self.step + 1,
             self.forecast.rtol
-        )))
+        ))
     }
 
     /// The averages over a fixed number of layers, whatever their error.
@@ -183,6 +201,17 @@ impl Ahead {
         let mut sums = Sums::EMPTY;
         (0..layers).try_for_each(|layer| self.add(layer, &term, &mut sums))?;
         Ok(sums.averages())
+    }
+
+    /// The error, for an `rtol` of one, that is allowed in a value whose greatest is `peak`.
+    fn allowance(&self, value: f64, peak: f64) -> f64 {
+        let is_sampled = self.forecast.posterior.model.design.lags > 1;
+        value * if is_sampled { (peak / value).sqrt().clamp(1.0, WIDEST) } else { 1.0 }
+    }
+
+    /// The masses below and above x, and the layers that they took.
+    fn tails_at(&self, x: f64, least: usize) -> Result<([f64; 2], usize)> {
+        self.average("a tail", least, |mass| self.allowance(mass, 1.0), self.masses(x))
     }
 
     fn masses(&self, x: f64) -> impl Term<2> {
@@ -200,7 +229,8 @@ impl Ahead {
         Ok((weighted / precision, precision.sqrt().recip()))
     }
 
-    fn log_density_at(&self, x: f64) -> Result<f64> {
+    /// `scale` is that of a typical component.
+    fn log_density_at(&self, x: f64, scale: f64) -> Result<f64> {
         #[inline(always)]
         fn logs<S: Simd>(simd: S, at: (&Mixture, f64), parts: [&[f64]; 3]) -> V<S> {
             let [weight, location, scale] = parts;
@@ -229,15 +259,16 @@ impl Ahead {
                 [sum.reduce_sum()]
             })
         };
-        Ok(top + self.average("the density", (1, 0.0), term)?.0[0].ln())
+        let peak = (self.mixture().student.log_density(0.0) - top).exp() / scale;
+        let error = |density| self.allowance(density, peak);
+        Ok(top + self.average("the density", 1, error, term)?.0[0].ln())
     }
 
-    /// The mean, in the units of the mixture. It is a polynomial in the coefficients, of a degree
-    /// that rises by one with each step.
+    /// The mean, in the units of the mixture.
     fn standard_mean(&self) -> Result<f64> {
-        let what = format!("the mean {} steps ahead", self.step + 1);
-        self.forecast.posterior.student.require_moment(self.step + 1, &what)?;
-        Ok(self.average("the mean", (1, self.typical()?.1), each(|location, _| [location]))?.0[0])
+        self.forecast.require_moment(1, self.step + 1)?;
+        let (_, scale) = self.typical()?;
+        Ok(self.average("the mean", 1, |_| scale, each(|location, _| [location]))?.0[0])
     }
 }
 
@@ -247,10 +278,10 @@ impl Density for Ahead {
     }
 
     fn log_density(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
-        let log_unit = self.frame().1.ln();
+        let (log_unit, (_, scale)) = (self.frame().1.ln(), self.typical()?);
         threads::for_each(points.chunks(32).zip(out.chunks_mut(32)), |(points, out)| {
             for (&y, out) in points.iter().zip(out) {
-                *out = self.log_density_at(self.standardized(y))? - log_unit;
+                *out = self.log_density_at(self.standardized(y), scale)? - log_unit;
             }
             Ok(())
         })
@@ -262,12 +293,14 @@ impl Density for Ahead {
     }
 
     fn covariance(&self) -> Result<Vec<f64>> {
-        let what = format!("the variance {} steps ahead", self.step + 1);
-        self.forecast.posterior.student.require_moment(2 * (self.step + 1), &what)?;
+        self.forecast.require_moment(2, self.step + 1)?;
         let mean = self.standard_mean()?;
         let variance = 1.0 / (1.0 - 2.0 / self.mixture().student.dof);
         let term = each(|location, scale| [(location - mean).powi(2) + variance * scale * scale]);
-        Ok(vec![self.frame().1.powi(2) * self.average("the variance", (1, 0.0), term)?.0[0]])
+        Ok(vec![
+            self.frame().1.powi(2)
+                * self.average("the variance", 1, |variance| variance, term)?.0[0],
+        ])
     }
 
     fn sample(&self, seed: u64, out: &mut [f64]) -> Result<()> {
@@ -276,8 +309,7 @@ impl Density for Ahead {
 
     fn tails(&self, points: &[f64]) -> Result<Vec<Probability>> {
         threads::map(points.len(), |i| {
-            let masses = self.masses(self.standardized(points[i]));
-            let ([below, above], _) = self.average("a tail", (1, 0.0), masses)?;
+            let ([below, above], _) = self.tails_at(self.standardized(points[i]), 1)?;
             Ok(Probability { below, above })
         })
     }
@@ -287,28 +319,42 @@ impl Density for Ahead {
         Ok((origin + unit * location, unit * scale))
     }
 
-    /// The search sees a fixed number of layers, so that its function is smooth and no point that it
-    /// merely visits has to converge. It is repeated if the tail at the root needs more.
+    /// A search sees a fixed number of layers, so that no point that it merely visits has to
+    /// converge. When its root then takes more layers, a Newton step usually corrects it.
     fn quantile(&self, level: Probability) -> Result<f64> {
-        let (location, scale) = self.typical()?;
-        let mut x = location + scale * self.mixture().student.quantile(level);
-        let (mut layers, mut reach) = (1, 0.3 * scale);
-        while x.is_finite() {
-            let excess = |x| {
-                let [below, above] = self.rough(layers, self.masses(x))?;
-                let ratio =
-                    if level.below < 0.5 { below / level.below } else { level.above / above };
-                // Anything well inside the tolerance is a root.
-                Ok(if ratio.ln().abs() < 1e-3 * self.forecast.rtol { 0.0 } else { ratio.ln() })
-            };
-            x = roots::increasing(excess, x, reach, Support::REAL.bounds())?;
-            let (_, needed) = self.average("a quantile", (layers, 0.0), self.masses(x))?;
-            if needed == layers {
-                break;
-            }
-            (layers, reach) = (needed, 0.02 * scale);
+        let ((origin, unit), (location, scale)) = (self.frame(), self.typical()?);
+        let student = self.mixture().student;
+        let mut x = location + scale * student.quantile(level);
+        if x.is_infinite() {
+            return Ok(x);
         }
-        let (origin, unit) = self.frame();
-        Ok(origin + unit * x)
+        let (side, wanted, sign) =
+            if level.below < 0.5 { (0, level.below, 1.0) } else { (1, level.above, -1.0) };
+        let excess = |masses: [f64; 2]| sign * (masses[side] / wanted).ln();
+        let (mut layers, mut miss, close) = (1, f64::INFINITY, self.forecast.rtol);
+        for round in 0..2 * self.mixture().layers {
+            if miss.abs() > 0.05 || round > 3 {
+                let rough = |x| {
+                    let excess = excess(self.rough(layers, self.masses(x))?);
+                    Ok(if excess.abs() < 0.1 * close { 0.0 } else { excess })
+                };
+                let reach = 0.1 * (scale + (x - location).abs());
+                x = roots::increasing(rough, x, reach, Support::REAL.bounds())?;
+            }
+            let masses;
+            (masses, layers) = self.tails_at(x, layers)?;
+            miss = excess(masses);
+            // The slope only steers, so a sixteenth of the nodes will do.
+            let density = each(|m, s| [student.log_density((x - m) / s).exp() / s]);
+            let [density] = self.rough(layers.saturating_sub(4).max(layers.min(3)), density)?;
+            let step = miss * masses[side] / density;
+            if step.abs() < 0.1 * (scale + (x - location).abs()) {
+                x -= step;
+            }
+            if miss.abs() < close {
+                return Ok(origin + unit * x);
+            }
+        }
+        Err(self.unmet("a quantile"))
     }
 }

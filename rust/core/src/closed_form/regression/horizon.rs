@@ -60,15 +60,18 @@ impl Forecasts {
         Ok(failure.map(|(set, error)| (set * self.steps, error)))
     }
 
-    /// Applies `work` to the steps of each series, with that series' share of `points`.
+    /// Applies `work` to the steps of each series, with that series' share of `points`. It needs
+    /// the moments up to order `moment`.
     fn each_step(
         &self,
         points: &[f64],
+        moment: usize,
         out: &mut [f64],
         work: impl Fn(&dyn Densities, &[f64], &mut [f64]) -> Result<Failure> + Sync,
     ) -> Result<Failure> {
         let share = points.len() / self.posteriors.count();
         self.each_series(out, |set, forecast, out| {
+            forecast.require_moment(moment, self.steps)?;
             let steps = EachDensity::shared(self.steps, move |step| forecast.clone().density(step));
             work(&*steps, &points[set * share..][..share], out)?
                 .map_or(Ok(()), |(_, error)| Err(error))
@@ -86,23 +89,23 @@ impl Densities for Forecasts {
     }
 
     fn log_density(&self, points: &[f64], out: &mut [f64]) -> Result<Failure> {
-        self.each_step(points, out, |steps, points, out| steps.log_density(points, out))
+        self.each_step(points, 0, out, |steps, points, out| steps.log_density(points, out))
     }
 
     fn mean(&self, out: &mut [f64]) -> Result<Failure> {
-        self.each_step(&[], out, |steps, _, out| steps.mean(out))
+        self.each_step(&[], 1, out, |steps, _, out| steps.mean(out))
     }
 
     fn covariance(&self, out: &mut [f64]) -> Result<Failure> {
-        self.each_step(&[], out, |steps, _, out| steps.covariance(out))
+        self.each_step(&[], 2, out, |steps, _, out| steps.covariance(out))
     }
 
     fn tail(&self, points: &[f64], upper: bool, out: &mut [f64]) -> Result<Failure> {
-        self.each_step(points, out, |steps, points, out| steps.tail(points, upper, out))
+        self.each_step(points, 0, out, |steps, points, out| steps.tail(points, upper, out))
     }
 
     fn quantile(&self, tails: &[f64], upper: bool, out: &mut [f64]) -> Result<Failure> {
-        self.each_step(tails, out, |steps, tails, out| steps.quantile(tails, upper, out))
+        self.each_step(tails, 0, out, |steps, tails, out| steps.quantile(tails, upper, out))
     }
 
     fn sample(&self, seed: u64, out: &mut [f64]) -> Result<Failure> {

@@ -4,7 +4,7 @@ use super::Design;
 use crate::numerics::simd::*;
 use crate::numerics::threads;
 use crate::numerics::triangle::{Triangle, dot, length};
-use crate::{Error, Result, vectorized};
+use crate::{Error, Result, require, vectorized};
 
 /// A column is a combination of others if what is left of it is below this share of their sizes.
 const ROUNDING: f64 = 32.0 * f64::EPSILON;
@@ -86,33 +86,42 @@ impl LeastSquares {
         out
     }
 
-    /// The leverage z'(Z'Z)^-1 z = |R'^-1 z|^2 of each row z: `leading`, then a row of `given`.
-    pub fn leverages(&self, leading: &[f64], given: &[f64], rows: usize) -> Result<Vec<f64>> {
-        let inputs = given.len() / rows;
-        let mut out = vec![0.0; rows];
-        threads::for_each(out.chunks_mut(PART).enumerate(), |(part, out)| {
+    /// The fitted value z . coef and the leverage z'(Z'Z)^-1 z = |R'^-1 z|^2 of each row z:
+    /// `leading`, then a row of `given`.
+    pub fn predict(&self, leading: &[f64], given: &[f64], rows: usize) -> Result<[Vec<f64>; 2]> {
+        let (width, inputs) = (self.coef.len(), self.coef.len() - leading.len());
+        require!(given.len() == rows * inputs, "a row of given must hold {inputs} numbers");
+        let (mut fits, mut leverages) = (vec![0.0; rows], vec![0.0; rows]);
+        let parts = fits.chunks_mut(PART).zip(leverages.chunks_mut(PART)).enumerate();
+        threads::for_each(parts, |(part, (fits, leverages))| {
             vectorized!(simd => {
-                let mut solved = vec![V::splat(simd, 0.0); self.coef.len()];
-                for (group, out) in out.chunks_mut(LANES).enumerate() {
-                    let (first, last) = (part * PART + group * LANES, out.len() - 1);
-                    let mut sum = V::splat(simd, 0.0);
-                    for j in 0..solved.len() {
-                        let mut z = match j.checked_sub(leading.len()) {
-                            None => V::splat(simd, leading[j]),
-                            Some(j) => V::from_fn(simd, |i| given[(first + i.min(last)) * inputs + j]),
-                        };
-                        for (i, earlier) in solved[..j].iter().enumerate() {
-                            z = earlier.mul_add(-self.factor.row(i)[j], z);
-                        }
-                        solved[j] = z / self.factor.row(j)[j];
-                        sum = solved[j].mul_add(solved[j], sum);
+                let mut z = vec![V::splat(simd, 0.0); width];
+                for at in (0..fits.len()).step_by(LANES) {
+                    for (j, &value) in leading.iter().enumerate() {
+                        z[j] = V::splat(simd, value);
                     }
-                    store(sum, out);
+                    let count = LANES.min(fits.len() - at);
+                    let group = &given[(part * PART + at) * inputs..][..count * inputs];
+                    gather(simd, group, inputs, #[inline(always)] |j, x| z[leading.len() + j] = x);
+                    let [mut fit, mut leverage] = [V::splat(simd, 0.0); 2];
+                    for (j, z) in z.iter().enumerate() {
+                        fit = z.mul_add(self.coef[j], fit);
+                    }
+                    for j in 0..width {
+                        let row = &self.factor.row(j)[..width];
+                        let solved = z[j] * row[j].recip();
+                        leverage = solved.mul_add(solved, leverage);
+                        for l in j + 1..width {
+                            z[l] = solved.mul_add(-row[l], z[l]);
+                        }
+                    }
+                    store(fit, &mut fits[at..]);
+                    store(leverage, &mut leverages[at..]);
                 }
             });
             Ok(())
         })?;
-        Ok(out)
+        Ok([fits, leverages])
     }
 }
 

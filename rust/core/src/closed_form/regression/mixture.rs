@@ -2,9 +2,10 @@
 //!
 //! Given those p coefficients, a future value is linear in the other coefficients and in the
 //! noise. These and sigma integrate out, and leave a t distribution with nu + p degrees of freedom.
-//! What remains is an integral in p dimensions, taken by importance sampling from a t distribution
-//! with heavier tails than the posterior's. Its weights vanish at the faces of the unit cube, so
-//! for p = 1 the trapezoid rule converges at a high order. Otherwise the points are Sobol's.
+//! What remains is an integral in p dimensions. Its first axes are turned to where forecasts are
+//! most sensitive, and are sampled with heavier tails than the posterior's. The weights then vanish
+//! at the ends of the unit interval, so for p = 1 the trapezoid rule converges at a high order.
+//! Otherwise the points are Sobol's.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -23,6 +24,8 @@ const FIRST_NODES: usize = 32;
 /// Limits on all the nodes, and on their number times the steps.
 const MAX_NODES: usize = 1 << 20;
 const MAX_COMPONENTS: usize = 1 << 24;
+/// The axes that are sampled with heavy tails.
+const HEAVY_AXES: usize = 2;
 /// Nodes that a thread takes at a time.
 const PART: usize = 128;
 /// A path that explodes past this many noise scales is shrunk, before its variance overflows. That
@@ -58,6 +61,8 @@ pub struct Mixture {
     /// value, and R'^-1 z with the lags last. Neither cancels for data far from zero.
     drifts: Vec<f64>,
     whitened: Vec<Vec<f64>>,
+    /// The directions of the cube's axes among the whitened coefficients of the lags.
+    axes: Vec<Vec<f64>>,
     scrambles: Vec<Sobol>,
     made: Mutex<Vec<Arc<Vec<Nodes>>>>,
 }
@@ -95,6 +100,12 @@ impl Mixture {
             z[lags.start] = last;
         }
 
+        // The sum of the coefficients sets the persistence, and the regressors set the locations.
+        let mut persistence = vec![1.0; order];
+        factor.solve_transposed(&mut persistence);
+        let regressors = whitened.iter().take(order).map(|z| z[width - order..].to_vec());
+        let axes = basis(order, std::iter::once(persistence).chain(regressors));
+
         let scrambled = if order > 1 { RULES as u64 } else { 0 };
         let nodes = MAX_NODES.min(MAX_COMPONENTS / steps);
         Ok(Self {
@@ -105,6 +116,7 @@ impl Mixture {
             factor,
             drifts,
             whitened,
+            axes,
             scrambles: (0..scrambled)
                 .map(|r| Sobol::new(order, &mut random::stream(0, r)))
                 .collect(),
@@ -148,8 +160,9 @@ impl Mixture {
     fn nodes(&self, rule: usize, start: usize, count: usize) -> Nodes {
         let (order, steps) = (self.centre.len(), self.drifts.len());
         let points = self.points(rule, start, count);
-        let heavy = (0.25 * self.dof).min(order as f64);
-        let conditionals: Vec<_> = (0..order).map(|j| Student::new(heavy + j as f64)).collect();
+        let heavy = if order == 1 { (self.dof / 12.0).min(1.0) } else { (self.dof / 2.0).min(3.0) };
+        let heavy = Student::new(heavy);
+        let conditionals: Vec<_> = (0..order).map(|j| Student::new(self.dof + j as f64)).collect();
         let mut nodes = Nodes {
             rule,
             weights: vec![0.0; count],
@@ -159,16 +172,21 @@ impl Mixture {
         let (mut w, mut lags, mut states) = (vec![0.0; order], vec![0.0; order], Vec::new());
         for node in 0..count {
             // Each coordinate of a multivariate t, given those before it, is a t again.
-            let mut square = 0.0;
+            let (mut square, mut log_weight) = (0.0, 0.0);
+            w.fill(0.0);
             for (j, conditional) in conditionals.iter().enumerate() {
-                let t = conditional.quantile(Probability::below(points[j * count + node]));
-                w[j] = t * ((heavy + square) / conditional.dof).sqrt();
-                square += w[j] * w[j];
+                let level = Probability::below(points[j * count + node]);
+                let t = if j < HEAVY_AXES { &heavy } else { conditional }.quantile(level);
+                if j < HEAVY_AXES {
+                    log_weight += conditional.log_density(t) - heavy.log_density(t);
+                }
+                let reach = t * ((1.0 + square / self.dof) / (1.0 + j as f64 / self.dof)).sqrt();
+                square += reach * reach;
+                w.iter_mut().zip(&self.axes[j]).for_each(|(w, axis)| *w += reach * axis);
             }
-            let ratio = log_kernel(self.dof, order, square) - log_kernel(heavy, order, square);
             // A node too far out to compute with has no weight, and sits at the centre.
             if square < EXPLOSION {
-                nodes.weights[node] = ratio.exp();
+                nodes.weights[node] = f64::exp(log_weight);
             } else {
                 w.fill(0.0);
             }
@@ -223,11 +241,20 @@ impl Mixture {
     }
 }
 
-/// The log density of a standard t in `dim` dimensions at this squared radius, up to a constant.
-fn log_kernel(dof: f64, dim: usize, square: f64) -> f64 {
-    if dof.is_infinite() {
-        -0.5 * square
-    } else {
-        -0.5 * (dof + dim as f64) * (square / dof).ln_1p()
+/// An orthonormal basis that takes up these directions in turn, by Gram and Schmidt.
+fn basis(dim: usize, directions: impl Iterator<Item = Vec<f64>>) -> Vec<Vec<f64>> {
+    let units = (0..dim).map(|i| (0..dim).map(|j| f64::from(i == j)).collect());
+    let mut axes: Vec<Vec<f64>> = Vec::new();
+    for mut direction in directions.chain(units) {
+        let before = length(&direction);
+        for axis in &axes {
+            let share = dot(axis, &direction);
+            direction.iter_mut().zip(axis).for_each(|(x, axis)| *x -= share * axis);
+        }
+        let left = length(&direction);
+        if left > 1e-3 * before && axes.len() < dim {
+            axes.push(direction.iter().map(|x| x / left).collect());
+        }
     }
+    axes
 }

@@ -80,7 +80,13 @@ impl LinearModel {
         rows: usize,
     ) -> Result<Arc<Students>> {
         let (coef, sigma) = self.split(u)?;
-        let means = means(coef, leading, given, rows)?;
+        let (shared, rest) = (dot(coef, leading), &coef[leading.len()..]);
+        require!(
+            given.len() == rows * rest.len(),
+            "a row of given must hold {} numbers",
+            rest.len()
+        );
+        let means = (0..rows).map(|row| shared + dot(rest, &given[row * rest.len()..])).collect();
         Students::new(Student::new(f64::INFINITY), means, vec![sigma; rows])
     }
 
@@ -93,13 +99,6 @@ impl LinearModel {
 
 fn log_base(n: f64) -> f64 {
     -0.5 * n * TAU.ln()
-}
-
-/// z . coef for each row z: `leading`, then a row of `given`.
-pub fn means(coef: &[f64], leading: &[f64], given: &[f64], rows: usize) -> Result<Vec<f64>> {
-    let (shared, rest) = (dot(coef, leading), &coef[leading.len()..]);
-    require!(given.len() == rows * rest.len(), "a row of given must hold {} numbers", rest.len());
-    Ok((0..rows).map(|row| shared + dot(rest, &given[row * rest.len()..])).collect())
 }
 
 fn no_estimate(cause: String) -> Error {

@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use super::LinearModel;
 use super::least_squares::{LeastSquares, too_few_rows};
-use super::model::means;
 use super::student::{Student, Students, ln_gamma_half_step};
 use super::summary::Summary;
 use crate::interface::{
@@ -176,8 +175,7 @@ impl LinearPosterior {
                 return self.model.members(&self.mean()?, &leading, given, rows);
             }
         };
-        let locations = means(&self.fit.coef, &leading, given, rows)?;
-        let mut scales = self.fit.leverages(&leading, given, rows)?;
+        let [locations, mut scales] = self.fit.predict(&leading, given, rows)?;
         scales.iter_mut().for_each(|leverage| *leverage = scale * (noise + *leverage).sqrt());
         Students::new(student, locations, scales)
     }

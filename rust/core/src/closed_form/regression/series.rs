@@ -19,8 +19,10 @@ impl Design {
         let intercept = if self.intercept { coef[0] } else { 0.0 };
         let (lags, inputs) = coef[self.first_lag()..].split_at(self.lags);
         for step in 0..path.len() {
-            let earlier = path[..step].iter().rev().chain(history);
-            let carried: f64 = lags.iter().zip(earlier).map(|(a, y)| a * y).sum();
+            let recent = step.min(self.lags);
+            let carried = (0..recent).fold(dot(&lags[recent..], history), |sum, lag| {
+                sum + lags[lag] * path[step - 1 - lag]
+            });
             let driven = intercept + dot(inputs, &given[step * self.inputs..]);
             path[step] = carried + (driven + sigma * random::normal(rng));
             if step % 4096 == 4095 {
