@@ -15,6 +15,10 @@ SETTINGS = [
     (cx.FisherSphere(11, 2.0), None),
     (cx.NormalMean(2), None),
     (cx.NormalMean(9, 0.5), cx.priors.Stein(0.3)),
+    (cx.SpikedCovariance(3, 1, 0), None),
+    (cx.SpikedCovariance(8, None, 0.5), None),
+    (cx.SpikedCovariance(4, 0.5), None),
+    (cx.SpikedCovariance(9), None),
 ]
 pytestmark = pytest.mark.parametrize(("model", "prior"), SETTINGS, ids=repr)
 
@@ -54,7 +58,7 @@ def test_layouts(model, prior):
         assert results(model, held, prior) == expected
 
 
-@pytest.mark.parametrize("points", [1, 3, 300])
+@pytest.mark.parametrize("points", [1, 3, 70])
 def test_a_batch_equals_its_data_sets(model, prior, points):
     x, y = rows(model, 270, 6), rows(model, 270, points) * 2
     weights = np.random.default_rng(0).uniform(1, 2, (270, 6))

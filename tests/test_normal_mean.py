@@ -51,6 +51,23 @@ def test_draws_have_the_posterior_moments(mean):
     assert_close(np.cov(post.predictive().sample(60_000, rng=1).T), post.predictive().cov(), 0.06)
 
 
+@pytest.mark.parametrize("mean", [[0, 0, 0], [1, -2, 0.5], [0.3] * 40, [12, 0, 1, 2]])
+def test_quantiles_under_steins_prior(mean):
+    a, x, (lower, upper) = len(mean) / 2 - 1, np.dot(mean, mean) / 2, stein(mean).interval(0.9)
+
+    def mass(end):
+        def weight(k):
+            return (1 - k) ** (a - 1) * mpmath.exp(x * (k - 1))
+
+        below = mpmath.quad(
+            lambda k: weight(k) * mpmath.ncdf(end, k * mean[0], mpmath.sqrt(k)), [0, 0.5, 1]
+        )
+        return float(below / mpmath.quad(weight, [0, 0.5, 1]))
+
+    with mpmath.workdps(22):
+        assert_close([mass(lower[0]), mass(upper[0])], [0.05, 0.95], 1e-9)
+
+
 @pytest.mark.parametrize("offset", [0, 1e9])
 def test_the_flat_prior(offset):
     x, y = np.random.default_rng(0).integers(-9, 9, size=(2, 4, 3))

@@ -3,7 +3,7 @@
 import mpmath
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import integrate, stats
 
 import curvexp as cx
 from support import assert_close, reference
@@ -103,6 +103,33 @@ def test_draws_have_the_posterior_moments(dim, n):
 def test_angles_are_drawn_from_von_mises():
     draws = from_mean(cx.FisherCircle(), [0.8, 0], 3).sample(20_000, rng=0)
     assert stats.kstest(draws[:, 0], stats.vonmises(2.4).cdf).pvalue > 0.01
+
+
+@pytest.mark.parametrize("kappa", [0, 0.5, 9, 1e6])
+def test_the_spread_of_the_angle(kappa):
+    post = from_mean(cx.FisherCircle(), [0, kappa], 1)
+    end, centre = min(np.pi, 12 / (kappa + 1e-9) ** 0.5), np.pi / 2 if kappa else 0
+
+    def integral(power, upper):
+        return integrate.quad(
+            lambda t: t**power * np.exp(-2 * kappa * np.sin(t / 2) ** 2), -end, upper, epsabs=0
+        )[0]
+
+    ends = np.ravel([*post.interval(0.9), post.u_median]) - centre
+    assert_close([integral(0, upper) / integral(0, end) for upper in ends], [0.05, 0.95, 0.5], 1e-9)
+    assert post.u_cov[0, 0] == pytest.approx(integral(2, end) / integral(0, end), 1e-9)
+
+
+@pytest.mark.parametrize("dim", [2, 3, 30])
+@pytest.mark.parametrize("n", [1e-9, 6, 1e10])
+def test_quantiles_of_the_direction(dim, n):
+    for mean in (np.linspace(-1, 0.5, dim), np.eye(dim)[0]):
+        post = from_mean(cx.FisherSphere(dim), mean, n)
+        draws = post.sample(20_000, rng=0)
+        assert_close([(draws < end).mean(0) for end in post.interval(0.8)], [[0.1], [0.9]], 0.01)
+    if dim == 3:
+        # Along the axis the coordinate is an exponential variable, cut to (-1, 1).
+        assert_close(post.u_median[0], 1 + np.log1p(np.expm1(-2 * n) / 2) / n, 1e-9)
 
 
 def test_bad_input_is_named():

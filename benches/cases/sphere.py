@@ -44,8 +44,8 @@ def compared(name, ours, others, **options):
 
 def circle_cases(rng):
     model = cx.FisherCircle()
-    xbar = [1, 0] + rng.normal(size=(MANY, 2)) / 10**0.5
-    y = [1, 0] + rng.normal(size=(MANY, 2))
+    xbar = rng.normal([1, 0], 10**-0.5, (MANY, 2))
+    y = rng.normal([1, 0], 1, (MANY, 2))
     statistic, means = cx.Statistic(mean=xbar, n=10), peers(circle_mean, xbar)
     yield compared(
         "Circle, posterior mean of eta, 1e6 statistics",

@@ -19,6 +19,7 @@ from ._parameters import Periodic, Simplex, Vector
 from ._posterior import Posterior
 from ._regression import NormalRegression
 from ._sphere import FisherCircle, FisherSphere
+from ._spike import SpikedCovariance, SpikePosterior
 from ._statistic import Statistic
 from ._tilt import Tilt, tilt
 
@@ -39,6 +40,8 @@ __all__ = [
     "Periodic",
     "Posterior",
     "Simplex",
+    "SpikePosterior",
+    "SpikedCovariance",
     "Statistic",
     "Tilt",
     "UndefinedEstimateError",

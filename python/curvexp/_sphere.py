@@ -15,8 +15,8 @@ class FisherCircle(LocationModel):
     """Fisher's circle: rows from ``N((cos omega, sin omega), sigma**2 I)``.
 
     The parameter is ``omega``, periodic on ``(-pi, pi)``. Under the default uniform prior its
-    posterior is von Mises with concentration ``kappa = n |xbar| / sigma**2``, and the posterior mean
-    of eta is ``I_1(kappa) / I_0(kappa)`` times ``xbar / |xbar|``.
+    posterior is von Mises with concentration ``kappa = n |xbar| / sigma**2``, and the posterior
+    mean of eta is ``I_1(kappa) / I_0(kappa)`` times ``xbar / |xbar|``.
 
     Parameters
     ----------

@@ -13,6 +13,7 @@ mod prior;
 mod projection;
 mod regression;
 mod special;
+mod spike;
 mod statistic;
 
 use pyo3::prelude::*;
@@ -30,5 +31,6 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     projection::register(module)?;
     regression::register(module)?;
     special::register(module)?;
+    spike::register(module)?;
     statistic::register(module)
 }

@@ -96,7 +96,9 @@ impl Model {
         width: usize,
         errors: Errors,
     ) -> PyResult<Output<'py>> {
-        each(py, statistics, width, errors, |_, statistic| self.0.mle(statistic, start.as_deref()))
+        compute_array(py, statistics.0.count.saturating_mul(width), |out| {
+            errors.check(self.0.mle_all(&statistics.0, start.as_deref(), out)?)
+        })
     }
 
     fn covariance<'py>(

@@ -88,10 +88,10 @@ impl Location {
                     _ => (&mut *out, &mut drift[..dim]),
                 };
                 let (n, squares) = match data.weights {
-                    None => moments(values, std::iter::repeat(1.0), mean, drift),
+                    None => moments(values, |_| 1.0, mean, drift),
                     Some(weights) => {
-                        let weights = weights[set * data.rows..][..data.rows].iter();
-                        moments(values, weights.map(|&w| if w < 0.0 { f64::NAN } else { w }), mean, drift)
+                        let weights = row(weights, data.rows, set);
+                        moments(values, |i| if weights[i] < 0.0 { f64::NAN } else { weights[i] }, mean, drift)
                     }
                 };
                 if dim <= 3 {
@@ -127,24 +127,25 @@ impl Location {
 /// Writes the weighted mean of the rows to `mean`, which starts at zero, and returns the total
 /// weight and the sum of squares about the mean. The second pass removes the rounding of the first.
 #[inline(always)]
-pub(super) fn moments(
+fn moments(
     values: &[f64],
-    weights: impl Iterator<Item = f64> + Clone,
+    weight: impl Fn(usize) -> f64,
     mean: &mut [f64],
     drift: &mut [f64],
 ) -> (f64, f64) {
-    let rows = values.chunks_exact(mean.len()).zip(weights);
+    let (dim, rows) = (mean.len(), values.len() / mean.len());
     let (mut n, mut squares) = (0.0, 0.0);
-    for (row, weight) in rows.clone() {
-        n += weight;
-        add_scaled(mean, weight, row);
+    for i in 0..rows {
+        n += weight(i);
+        add_scaled(mean, weight(i), row(values, dim, i));
     }
     let inverse = 1.0 / n;
     mean.iter_mut().for_each(|mean| *mean *= inverse);
     drift.fill(0.0);
-    for (row, weight) in rows {
-        for ((drift, x), mean) in drift.iter_mut().zip(row).zip(&*mean) {
-            *drift += weight * (x - mean);
+    for i in 0..rows {
+        let (row, weight) = (row(values, dim, i), weight(i));
+        for j in 0..dim {
+            drift[j] += weight * (row[j] - mean[j]);
         }
         squares += sum_over(row, mean, mean, |x, mean, _| weight * (x - mean) * (x - mean));
     }

@@ -1,12 +1,17 @@
 //! Models whose posteriors are known exactly.
 
+// Loops over short rows use indices. `zip` is not always inlined, and then costs more than the row.
+#![allow(clippy::needless_range_loop)]
+
 mod location;
 mod normal;
 mod normal_mean;
+mod peaks;
 mod radial;
 mod radial_posterior;
 pub mod regression;
 mod sphere;
+pub mod spike;
 mod stein;
 mod vectors;
 mod von_mises_fisher;

@@ -21,7 +21,7 @@ pub struct FactoredNormal {
     /// The variance along each axis.
     pub variances: Vec<f64>,
     /// Orthonormal rows.
-    pub axes: Arc<[f64]>,
+    pub axes: Arc<dyn AsRef<[f64]> + Send + Sync>,
 }
 
 /// Points in the frame of some orthonormal axes.
@@ -60,7 +60,11 @@ impl Projection {
 
 impl FactoredNormal {
     pub fn isotropic(mean: Vec<f64>, variance: f64) -> Self {
-        Self { mean, floor: variance, variances: Vec::new(), axes: Arc::default() }
+        Self { mean, floor: variance, variances: Vec::new(), axes: Arc::new([]) }
+    }
+
+    pub fn axes(&self) -> &[f64] {
+        (*self.axes).as_ref()
     }
 
     fn excess(&self) -> Vec<f64> {
@@ -78,12 +82,12 @@ impl FactoredNormal {
         let precision = 1.0 / self.floor;
         if rank == 0 {
             return vectorized!(_ => with_small!(dim => {
-                for (out, point) in out.iter_mut().zip(points.chunks_exact(dim)) {
-                    *out = squared_distance(point, &self.mean) * precision;
+                for i in 0..out.len() {
+                    out[i] = squared_distance(row(points, dim, i), &self.mean) * precision;
                 }
             }));
         }
-        projection.fill(points, &self.mean, &self.axes);
+        projection.fill(points, &self.mean, self.axes());
         let precisions: Vec<f64> = self.variances.iter().map(|variance| 1.0 / variance).collect();
         let rows = projection.along.chunks(rank).zip(&projection.across);
         for (out, (along, across)) in out.iter_mut().zip(rows) {
@@ -117,12 +121,12 @@ impl Density for FactoredNormal {
     }
 
     fn covariance(&self) -> Result<Vec<f64>> {
-        Ok(low_rank_matrix(self.mean.len(), self.floor, &self.excess(), &self.axes))
+        Ok(low_rank_matrix(self.mean.len(), self.floor, &self.excess(), self.axes()))
     }
 
     fn variances(&self) -> Result<Vec<f64>> {
         let mut diagonal = vec![self.floor; self.mean.len()];
-        for (excess, axis) in self.excess().iter().zip(self.axes.chunks(self.mean.len())) {
+        for (excess, axis) in self.excess().iter().zip(self.axes().chunks(self.mean.len())) {
             diagonal.iter_mut().zip(axis).for_each(|(sum, v)| *sum += excess * v * v);
         }
         Ok(diagonal)
@@ -135,7 +139,7 @@ impl Density for FactoredNormal {
         draw_rows(seed, dim, out, |rng, row| {
             row.copy_from_slice(&self.mean);
             add_noise(rng, sd, row);
-            for (extra, axis) in extra.iter().zip(self.axes.chunks(dim)) {
+            for (extra, axis) in extra.iter().zip(self.axes().chunks(dim)) {
                 add_scaled(row, extra * random::normal(rng), axis);
             }
             Ok(())

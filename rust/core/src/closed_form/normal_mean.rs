@@ -84,11 +84,16 @@ impl NormalMean {
 
     fn quantiles(&self, statistic: &Statistic, level: Probability) -> Result<Vec<f64>> {
         let sd = (self.location.variance / statistic.n).sqrt();
-        if self.stein.is_some() {
-            fail!(Convergence, "the quantiles under Stein's prior are not available");
-        }
-        let offset = sd * standard_quantile(level);
-        Ok(statistic.summary.iter().map(|mean| mean + offset).collect())
+        let means = &statistic.summary;
+        let scores = match self.stein {
+            None => vec![standard_quantile(level); means.len()],
+            Some(stein) => {
+                let z: Vec<f64> =
+                    means.iter().zip(&self.centre).map(|(x, c)| (x - c) / sd).collect();
+                stein.quantiles(&z, level)?
+            }
+        };
+        Ok(means.iter().zip(scores).map(|(mean, score)| mean + sd * score).collect())
     }
 }
 
@@ -97,6 +102,14 @@ impl Model for NormalMean {
 
     fn mle(&self, statistic: &Statistic, _: Option<&[f64]>) -> Result<Vec<f64>> {
         Ok(statistic.summary.clone())
+    }
+
+    fn mle_all(&self, sets: &Statistics, _: Option<&[f64]>, out: &mut [f64]) -> Result<Failure> {
+        match sets.summaries.len() == out.len() {
+            true => out.copy_from_slice(&sets.summaries),
+            false => out.fill(f64::NAN),
+        }
+        Ok(sets.failure())
     }
 
     fn covariance(&self, statistic: &Statistic, u: &[f64]) -> Result<Vec<f64>> {

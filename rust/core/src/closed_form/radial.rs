@@ -68,12 +68,17 @@ pub trait Radial: Send + Sync + 'static {
     fn distances(&self, means: &[f64], out: &mut [f64]) {
         let (dim, centre) = (self.location().dim, self.centre());
         let ordinary = |distance: f64| (distance > 1e-140) & (distance < 1e140);
-        let all_ordinary = vectorized!(_ => with_small!(dim => {
-            for (out, mean) in out.iter_mut().zip(means.chunks_exact(dim)) {
-                *out = squared_distance(mean, &centre[..dim]).sqrt();
+        let all_ordinary = vectorized!(simd => {
+            with_small!(dim => for i in 0..out.len() {
+                out[i] = squared_distance(row(means, dim, i), centre);
+            });
+            map(simd, out, #[inline(always)] |square| square.sqrt());
+            let mut all = true;
+            for &distance in &*out {
+                all &= ordinary(distance);
             }
-            out.iter().fold(true, |all, &distance| all & ordinary(distance))
-        }));
+            all
+        });
         if !all_ordinary {
             for (out, mean) in
                 out.iter_mut().zip(means.chunks(dim)).filter(|pair| !ordinary(*pair.0))
@@ -104,10 +109,12 @@ pub trait Radial: Send + Sync + 'static {
             self.distances(means, &mut distance[..count]);
             self.shrinkage(&sizes[..count], &distance[..count], &mut factor[..count]);
             vectorized!(_ => with_small!(dim => {
-                let rows = out.chunks_exact_mut(dim).zip(means.chunks_exact(dim));
-                for ((out, mean), factor) in rows.zip(&factor) {
-                    for ((out, x), c) in out.iter_mut().zip(mean).zip(&centre[..dim]) {
-                        *out = if Self::FROM_MEAN { x + (factor - 1.0) * (x - c) } else { c + factor * (x - c) };
+                let centre = &centre[..dim];
+                for i in 0..count {
+                    let (x, out, factor) = (row(means, dim, i), &mut out[i * dim..][..dim], factor[i]);
+                    for j in 0..dim {
+                        let offset = x[j] - centre[j];
+                        out[j] = if Self::FROM_MEAN { x[j] + (factor - 1.0) * offset } else { centre[j] + factor * offset };
                     }
                 }
             }));
@@ -192,20 +199,21 @@ impl Scratch {
         vectorized!(_ => with_small!(dim => {
             let centre = &centre[..dim];
             if share == 1 {
-                let rows = points.chunks_exact(dim).zip(means.chunks_exact(dim)).zip(&*inverse);
-                for ((along, across), ((y, mean), &inverse)) in along.iter_mut().zip(&mut *across).zip(rows) {
-                    (*along, *across) = split_point::<R>(y, mean, centre, inverse);
+                for i in 0..count {
+                    let (y, mean) = (row(points, dim, i), row(means, dim, i));
+                    (along[i], across[i]) = split_point::<R>(y, mean, centre, inverse[i]);
                 }
                 n.copy_from_slice(set_n);
                 distance.copy_from_slice(set_distance);
                 out.copy_from_slice(value);
             } else {
-                for (set, mean) in means.chunks_exact(dim).enumerate() {
+                for set in 0..spanned {
+                    let mean = row(means, dim, set);
                     let start = ((lowest + set) * share).saturating_sub(first);
                     let own = start..count.min((lowest + set + 1) * share - first);
-                    let parts = along[own.clone()].iter_mut().zip(&mut across[own.clone()]);
-                    for ((along, across), y) in parts.zip(points[start * dim..].chunks_exact(dim)) {
-                        (*along, *across) = split_point::<R>(y, mean, centre, inverse[set]);
+                    for i in own.clone() {
+                        let y = row(points, dim, i);
+                        (along[i], across[i]) = split_point::<R>(y, mean, centre, inverse[set]);
                     }
                     n[own.clone()].fill(set_n[set]);
                     distance[own.clone()].fill(set_distance[set]);
@@ -224,9 +232,13 @@ impl Scratch {
             }
         }
         // NaN marks a data set that failed. Otherwise it comes from a point at infinity.
-        for (out, n) in out.iter_mut().zip(&*n) {
-            *out = if out.is_nan() { n * f64::NEG_INFINITY } else { *out };
-        }
+        vectorized!(simd => for at in (0..count).step_by(LANES) {
+            let value = load(simd, &out[at..], 0.0);
+            if value.is_nan().any_true() {
+                let nothing = load(simd, &n[at..], 0.0) * f64::NEG_INFINITY;
+                store(value.is_nan().select(nothing, value), &mut out[at..]);
+            }
+        });
     }
 }
 

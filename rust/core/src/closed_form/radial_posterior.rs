@@ -32,8 +32,7 @@ impl<R: Radial> Bayes for Symmetric<R> {
         options: &Options,
     ) -> Result<Arc<dyn Posteriors>> {
         require_exact(options)?;
-        let first_bad = sets.n.iter().position(|n| n.is_nan());
-        let failure = first_bad.and_then(|set| Some((set, sets.get(set).err()?)));
+        let failure = sets.failure();
         if sets.summaries.is_empty() {
             return Ok(Arc::new(EachPosterior::new(sets.count, |set| {
                 self.clone().posterior(sets.get(set)?, options)

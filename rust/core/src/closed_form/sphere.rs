@@ -74,6 +74,21 @@ impl Model for FisherSphere {
         Ok(self.point(self.plugin_mean(statistic)?))
     }
 
+    fn mle_all(&self, sets: &Statistics, _: Option<&[f64]>, out: &mut [f64]) -> Result<Failure> {
+        fill_rows(sets.count, out, |set, u| {
+            let mean = sets.summary(set);
+            let length = dot(mean, mean).sqrt();
+            if !(1e-140..1e140).contains(&length) {
+                u.copy_from_slice(&self.mle(&sets.get(set)?, None)?);
+            } else if self.by_angle {
+                u[0] = mean[1].atan2(mean[0]);
+            } else {
+                (0..u.len()).for_each(|j| u[j] = mean[j] / length);
+            }
+            Ok(())
+        })
+    }
+
     fn covariance(&self, statistic: &Statistic, u: &[f64]) -> Result<Vec<f64>> {
         let variance = self.location.variance / statistic.n;
         if self.by_angle {

@@ -5,10 +5,16 @@
 //! Under Beta(1, a) the mean of e^(x k) is Kummer's series S(x), the sum of x^j / (a + 1)_j. It is
 //! also Gamma(a + 1) x^-a e^x P(a, x), with P the regularised incomplete gamma function.
 
-use super::vectors::gamma;
+use super::normal::standard_quantile;
+use super::peaks::{Hint, TOLERANCE, Window, distribution};
+use super::vectors::{dot, gamma};
+use crate::interface::Probability;
 use crate::numerics::elementary::ln;
 use crate::numerics::random::{self, Rng};
 use crate::numerics::simd::*;
+use crate::numerics::special::normal_cdf;
+use crate::numerics::{roots, threads};
+use crate::{Result, vectorized};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Stein {
@@ -71,6 +77,48 @@ impl Stein {
         let [sum, slope, bend] = self.series(x, near);
         let (mean, lost) = (slope / sum, splat(x, self.shape) / x);
         (near.select(mean, -lost + 1.0), near.select(bend / sum - mean * mean, lost / x))
+    }
+
+    /// A quantile of (mu - z) / sqrt v for each coordinate, given z / sqrt v. Each is a mixture of
+    /// normals over k.
+    pub fn quantiles(&self, z: &[f64], level: Probability) -> Result<Vec<f64>> {
+        let (a, x) = (self.shape, (0.5 * dot(z, z)).min(1e100));
+        let parts = |logit: f64| (1.0 / (1.0 + (-logit).exp()), 1.0 / (1.0 + logit.exp()));
+        let sum = x + a + 1.0;
+        let loss = 2.0 * a / (sum + (sum * sum - 4.0 * a * x).sqrt());
+        let bend = loss * (1.0 - loss) * (sum - 2.0 * x * loss);
+        let hint = Hint { centre: (1.0 / loss - 1.0).ln(), width: bend.sqrt().recip().min(1.0) };
+        let log_density = |logit: f64| {
+            let (k, here) = parts(logit);
+            Ok(a * (here / loss).ln() + k.ln() - x * (here - loss))
+        };
+        let table = distribution(log_density, &[hint], Window::Line(340.0), TOLERANCE)?;
+        let (mut weights, mut losses, mut precisions) = (Vec::new(), Vec::new(), Vec::new());
+        for (logit, weight) in table.nodes().filter(|node| node.1 > 1e-18) {
+            let (k, loss) = parts(logit);
+            weights.push(weight);
+            losses.push(loss);
+            precisions.push(k.sqrt().recip());
+        }
+        // The smaller tail keeps its digits, and the upper one is the lower one's mirror image.
+        let (tail, side) =
+            if level.below <= level.above { (level.below, 1.0) } else { (level.above, -1.0) };
+        let start = (1.0 - loss).sqrt() * standard_quantile(Probability::below(tail));
+        threads::map(z.len(), |j| {
+            let z = side * z[j];
+            let excess = |t: f64| {
+                let mass = vectorized!(simd => {
+                    let mut sum = V::splat(simd, 0.0);
+                    for at in (0..weights.len()).step_by(LANES) {
+                        let score = load(simd, &losses[at..], 0.0).mul_add(z, t) * load(simd, &precisions[at..], 0.0);
+                        sum = normal_cdf(score).mul_add(load(simd, &weights[at..], 0.0), sum);
+                    }
+                    sum.reduce_sum()
+                });
+                Ok((mass / tail).ln())
+            };
+            Ok(side * roots::increasing(excess, start - loss * z, 0.1, (f64::MIN, f64::MAX))?)
+        })
     }
 
     /// A posterior draw of 1 - k, which is a gamma variable of rate x cut at one.

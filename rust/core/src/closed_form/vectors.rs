@@ -27,22 +27,29 @@ pub(super) use with_small;
 /// The sum of `term` over the entries of three rows of one length, in interleaved parts.
 #[inline(always)]
 pub fn sum_over(a: &[f64], b: &[f64], c: &[f64], term: impl Fn(f64, f64, f64) -> f64) -> f64 {
-    let (whole, rest) = a.as_chunks::<LANES>();
-    let (b, c) = (b[..a.len()].as_chunks::<LANES>(), c[..a.len()].as_chunks::<LANES>());
+    let (b, c) = (&b[..a.len()], &c[..a.len()]);
+    let whole = a.len() / LANES * LANES;
     let mut sum = -0.0;
-    if !whole.is_empty() {
+    if whole > 0 {
         let mut parts = [0.0; LANES];
-        for ((a, b), c) in whole.iter().zip(b.0).zip(c.0) {
+        for at in 0..whole / LANES {
+            let (a, b, c) = (row(a, LANES, at), row(b, LANES, at), row(c, LANES, at));
             for lane in 0..LANES {
                 parts[lane] += term(a[lane], b[lane], c[lane]);
             }
         }
         sum = parts.iter().sum();
     }
-    for ((&a, &b), &c) in rest.iter().zip(b.1).zip(c.1) {
-        sum += term(a, b, c);
+    for i in whole..a.len() {
+        sum += term(a[i], b[i], c[i]);
     }
     sum
+}
+
+/// One of the rows of this width.
+#[inline(always)]
+pub fn row(rows: &[f64], width: usize, index: usize) -> &[f64] {
+    &rows[index * width..][..width]
 }
 
 #[inline(always)]
@@ -58,8 +65,9 @@ pub fn squared_distance(a: &[f64], b: &[f64]) -> f64 {
 /// Adds `factor` times `row` to `sum`.
 #[inline(always)]
 pub fn add_scaled(sum: &mut [f64], factor: f64, row: &[f64]) {
-    for (sum, value) in sum.iter_mut().zip(row) {
-        *sum += factor * value;
+    let row = &row[..sum.len()];
+    for i in 0..sum.len() {
+        sum[i] += factor * row[i];
     }
 }
 

@@ -1,14 +1,17 @@
 //! The von Mises-Fisher distribution, with density exp(kappa axis.w) / C(kappa) on the unit sphere.
 
-use std::f64::consts::LN_2;
+use std::f64::consts::{LN_2, PI};
 
+use super::peaks::{Hint, TOLERANCE, Window, distribution, tabulate};
 use super::vectors::*;
+use crate::integration::Tabulated;
 use crate::interface::Probability;
-use crate::numerics::elementary::ln;
+use crate::numerics::elementary::{ln, sin_cos, softplus};
 use crate::numerics::random::{self, Rng};
 use crate::numerics::simd::*;
 use crate::numerics::special::Bessel;
-use crate::{Result, fail, vectorized};
+use crate::numerics::threads;
+use crate::{Result, vectorized};
 
 /// C(kappa), the mean of exp(kappa w_1) over the unit sphere in some dimension.
 #[derive(Clone, Debug)]
@@ -109,18 +112,80 @@ impl VonMisesFisher {
         }
     }
 
+    /// Beyond this concentration the spread is below the rounding of the axis.
+    fn resolved_kappa(&self) -> f64 {
+        self.kappa.min(1e30)
+    }
+
+    /// On the circle: the distribution of the angle from the axis.
+    fn angle(&self) -> Result<Tabulated> {
+        let kappa = self.resolved_kappa();
+        let hint = Hint { centre: 0.0, width: (kappa + 1.0).sqrt().recip() };
+        let log_density = |angle: f64| Ok(-2.0 * kappa * (0.5 * angle).sin().powi(2));
+        distribution(log_density, &[hint], Window::Bounded(-PI, PI), TOLERANCE)
+    }
+
     /// On the circle: the variance of the angle from the axis.
     pub fn angle_variance(&self) -> Result<f64> {
-        fail!(Convergence, "the variance of the angle is not available")
+        if self.kappa > self.resolved_kappa() {
+            return Ok(1.0 / self.kappa);
+        }
+        Ok(self.angle()?.nodes().map(|(angle, weight)| weight * angle * angle).sum())
     }
 
     /// On the circle: a quantile of the angle from the axis.
-    pub fn angle_quantile(&self, _level: Probability) -> Result<f64> {
-        fail!(Convergence, "the quantiles of the angle are not available")
+    pub fn angle_quantile(&self, level: Probability) -> Result<f64> {
+        if level == Probability::HALF {
+            return Ok(0.0);
+        }
+        Ok(self.angle()?.quantile(level.below, level.above))
     }
 
-    /// A quantile of each coordinate.
-    pub fn quantiles(&self, _level: Probability) -> Result<Vec<f64>> {
-        fail!(Convergence, "the quantiles of the direction are not available")
+    /// A quantile of each coordinate. Given its angle t from a coordinate's own axis, the rest of w
+    /// is a sphere of radius sin t in one dimension fewer, which integrates to that sphere's C.
+    pub fn quantiles(&self, level: Probability) -> Result<Vec<f64>> {
+        let (dim, kappa) = (self.axis.len(), self.resolved_kappa());
+        let rest = Normalizer::new((dim - 1).max(2));
+        let width = (kappa + dim as f64).sqrt().recip();
+        // Roughly the length of the mean.
+        let length = 2.0 * kappa / (dim as f64 + (2.0 * kappa).hypot(dim as f64));
+        threads::map(dim, |j| {
+            let cosine = self.axis[j].abs();
+            let others = || {
+                self.axis
+                    .iter()
+                    .enumerate()
+                    .filter(|pair| pair.0 != j)
+                    .map(|pair| pair.1 * pair.1)
+                    .sum()
+            };
+            let sine = f64::sqrt(if cosine < 0.8 { 1.0 - cosine * cosine } else { others() });
+            let own = sine.atan2(cosine);
+            let log_density = |offsets: &[f64], out: &mut [f64]| {
+                out.copy_from_slice(offsets);
+                vectorized!(simd => map(simd, out, #[inline(always)] |offset| {
+                    let (radius, half) = (sin_cos(offset + own).0.abs(), sin_cos(offset * 0.5).0);
+                    let pull = radius * (kappa * sine);
+                    let around = match dim {
+                        2 => softplus(pull * -2.0),
+                        _ => ln(radius).mul_add((dim - 2) as f64, rest.ln_scaled(pull)),
+                    };
+                    (half * half).mul_add(-2.0 * kappa, around)
+                }));
+                Ok(())
+            };
+            let hint = Hint {
+                centre: (length * cosine).acos()
+                    - (if length < 0.999 { own } else { cosine.acos() }),
+                width,
+            };
+            let accuracy = (TOLERANCE, level.below.min(level.above));
+            let (table, _) =
+                tabulate(log_density, &[hint], Window::Bounded(-own, PI - own), accuracy)?;
+            Ok(match self.axis[j] < 0.0 {
+                true => -(own + table.quantile(level.below, level.above)).cos(),
+                false => (own + table.quantile(level.above, level.below)).cos(),
+            })
+        })
     }
 }

@@ -81,6 +81,17 @@ impl Tabulated {
         Ok(Self { pieces, log_mass: refined.log_mass })
     }
 
+    /// The points and weights of a rule for means under the distribution.
+    pub fn nodes(&self) -> impl Iterator<Item = (f64, f64)> + use<> {
+        let standard = panel::nodes(-1.0, 1.0);
+        let rule = |piece: &Piece| {
+            let points = panel::nodes(piece.lower, piece.upper);
+            let weight = |i: usize| panel::WEIGHTS[i] * panel::series(&piece.density, standard[i]);
+            std::array::from_fn::<_, PANEL_NODES, _>(|i| (points[i], weight(i)))
+        };
+        self.pieces.iter().flat_map(rule).collect::<Vec<_>>().into_iter()
+    }
+
     /// The mass below and above a point.
     pub fn tails(&self, x: f64) -> (f64, f64) {
         let piece = &self.pieces

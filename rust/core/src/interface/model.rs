@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::batch::Failure;
+use super::batch::{Failure, fill_rows};
 use super::density::{Densities, Density, EachDensity};
 use super::posterior::{EachPosterior, Options, Posterior, Posteriors};
 use super::prior::Prior;
@@ -36,6 +36,18 @@ pub trait Model: Any + Send + Sync {
 
     /// The maximum likelihood estimate: a local one from `start`, else the global one.
     fn mle(&self, statistic: &Statistic, start: Option<&[f64]>) -> Result<Vec<f64>>;
+
+    /// [`Self::mle`] for each data set, a row of `out` each.
+    fn mle_all(
+        &self,
+        statistics: &Statistics,
+        start: Option<&[f64]>,
+        out: &mut [f64],
+    ) -> Result<Failure> {
+        fill_rows(statistics.count, out, |set, row| {
+            self.mle(&statistics.get(set)?, start).map(|u| row.copy_from_slice(&u))
+        })
+    }
 
     /// The inverse of the sample's Fisher information at `u`, row by row.
     fn covariance(&self, statistic: &Statistic, u: &[f64]) -> Result<Vec<f64>>;

@@ -123,6 +123,12 @@ impl Statistics {
         })
     }
 
+    /// The first set that could not be summarised.
+    pub fn failure(&self) -> Failure {
+        let set = self.n.iter().position(|n| n.is_nan())?;
+        Some((set, self.get(set).err()?))
+    }
+
     /// Stacks statistics made in parallel by `make`.
     pub fn collect(
         count: usize,

@@ -1,0 +1,150 @@
+"""The spiked covariance model."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from . import _core
+from ._arrays import Array, as_count, as_floats, as_number
+from ._density import Density
+from ._model import Model
+from ._parameters import Domain, Parameters, Vector
+from ._posterior import Posterior
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+MAX_DIM = 10_000
+_POSITIVE = (0, math.inf)
+
+
+class CovarianceFactors(NamedTuple):
+    """The covariance ``floor * I + axes.T @ diag(variances - floor) @ axes``."""
+
+    floor: float
+    """The variance in every direction orthogonal to the axes."""
+    variances: Array
+    """The variance along each axis, falling: shape ``(k,)``, where k is the rank of the data."""
+    axes: Array
+    """Orthonormal rows, of shape ``(k, dim)``."""
+
+
+class SpikePosterior(Posterior):
+    """The posterior of a ``SpikedCovariance``.
+
+    The sign of the direction is arbitrary, so it is taken on the side of the data's leading axis,
+    and ``u_mean`` holds that axis. The quantiles of ``strength`` and ``noise`` are exact. Those of
+    ``direction`` and ``mean`` come from 8,192 fixed draws, so their levels are good to about 0.01.
+    """
+
+    @property
+    def log_bayes_factor(self) -> Any:
+        """The log of the evidence for a spike over that for none. Its prior must be proper.
+
+        An unknown noise or mean has the same prior on both sides, so its constant cancels.
+        """
+        return self._batch.result(_core.spike_log_bayes_factor(self._core))
+
+    @property
+    def bayes_factor(self) -> Any:
+        """The exponential of ``log_bayes_factor``, which is infinite where that passes 709."""
+        with np.errstate(over="ignore"):
+            return np.exp(self.log_bayes_factor)
+
+    @property
+    def strength(self) -> Density:
+        """The posterior distribution of the strength alone, as a density of a scalar."""
+        core = _core.spike_strength(self._core)
+        return Density(core, (), self._batch, (), (getattr, (self, "strength")))
+
+    def factors(self) -> CovarianceFactors:
+        """The covariance of ``extended_plugin()``, without forming it. For a single data set."""
+        if self._batch.shape:
+            raise ValueError("the rank may differ between data sets; leave out batch=True")
+        floor, variances, axes = _core.spike_factors(self._core)
+        return CovarianceFactors(floor, variances, axes.reshape(len(variances), -1))
+
+
+class SpikedCovariance(Model):
+    """Rows from ``N(mean, noise * (I + strength * outer(direction, direction)))``.
+
+    The posterior is exact for any number of rows, and costs about one eigendecomposition. The flat
+    parameter vector is ``strength``, the unit vector ``direction``, and then ``noise`` and ``mean``
+    where those are unknown.
+
+    ``prior=`` is a prior on ``strength`` alone, by default ``priors.UniformShrinkage()``. The
+    direction is uniform, an unknown noise has the density ``1 / noise``, and an unknown mean is
+    flat.
+
+    Parameters
+    ----------
+    dim : int
+        The length of a row, from 2 to 10,000.
+    noise : float, optional
+        The variance across the spike, if it is known.
+    mean : float or array_like, shape (dim,), optional
+        The mean, if it is known.
+
+    Examples
+    --------
+    >>> model = SpikedCovariance(50, noise=1, mean=0)
+    >>> x = model.sample({"strength": 9, "direction": np.eye(50)[0]}, 20, rng=0)
+    >>> model.posterior(x).extended_plugin().cov().shape
+    (50, 50)
+    """
+
+    _posterior_type = SpikePosterior
+
+    def __init__(self, dim: int, noise: float | None = None, mean: ArrayLike | None = None) -> None:
+        dim = as_count(dim, "dim", 2, MAX_DIM)
+        params: dict[str, Domain] = {"strength": _POSITIVE, "direction": Vector(dim, -1, 1)}
+        origin = None
+        if noise is None:
+            params["noise"] = _POSITIVE
+        else:
+            noise = as_number(noise, "noise", positive=True)
+        if mean is None:
+            params["mean"] = Vector(dim)
+        else:
+            given = as_floats(mean, "mean")
+            if given.shape not in ((), (dim,)):
+                raise ValueError(f"mean must be a number or have shape ({dim},), not {given.shape}")
+            origin = tuple(np.broadcast_to(given, dim).tolist())
+        super().__init__(
+            _core.spiked_covariance(dim, noise, origin),
+            Parameters(params),
+            event=(dim,),
+            statistic_size=dim * (dim + 1) // 2 + (dim if origin is None else 0),
+            statistic_kind=("scatter", dim, origin),
+        )
+        self._prior_parameters = Parameters({"strength": _POSITIVE})
+        self._dim, self._noise, self._mean = dim, noise, origin
+
+    @property
+    def dim(self) -> int:
+        """The length of a row."""
+        return self._dim
+
+    @property
+    def noise(self) -> float | None:
+        """The variance across the spike, or ``None`` if it is unknown."""
+        return self._noise
+
+    @property
+    def mean(self) -> Array | None:
+        """The mean, of shape ``(dim,)``, or ``None`` if it is unknown."""
+        return None if self._mean is None else np.array(self._mean)
+
+    if TYPE_CHECKING:
+
+        def posterior(self, *args: Any, **options: Any) -> SpikePosterior: ...
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SpikedCovariance, (self.dim, self.noise, self._mean)
+
+    def __repr__(self) -> str:
+        mean = self._mean[0] if self._mean and len(set(self._mean)) == 1 else self.mean
+        return f"SpikedCovariance({self.dim}, noise={self.noise}, mean={mean!r})"

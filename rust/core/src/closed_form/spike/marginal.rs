@@ -1,0 +1,263 @@
+//! The posterior of the strength and the noise, under any prior, with the direction integrated out.
+//!
+//! Let tau be the noise's precision and p = tau / (1 + strength) the precision along the spike. With
+//! s_1 the largest eigenvalue, the likelihood averaged over directions is
+//!
+//! p^(n/2) exp(-p s_1 / 2) times tau^(n (dim - 1) / 2) exp(-tau rest / 2) times B(tau - p),
+//!
+//! where B is the [`Bingham`] constant. The first two factors are taken relative to their peaks, so
+//! that their rounding grows with the root of n and not with n.
+
+use rustc_hash::FxHashMap;
+
+use super::bingham::Bingham;
+use super::prior::{StrengthPrior, WINDOW, is_integrable};
+use super::spectrum::{Spectrum, Update};
+use crate::closed_form::peaks::{self, Hint, Window, tabulate};
+use crate::integration::Tabulated;
+use crate::numerics::elementary::log_sum_exp;
+use crate::numerics::simd::*;
+use crate::numerics::special::stirling_rest;
+use crate::numerics::threads;
+use crate::{Result, fail, vectorized};
+
+/// The powers of the strength and of the noise in a moment.
+pub type Powers = (f64, f64);
+
+/// A node of a rule for the posterior.
+#[derive(Clone, Copy, Debug)]
+pub struct Node {
+    pub strength: f64,
+    pub noise: f64,
+    /// ln(tau - p).
+    pub ln_concentration: f64,
+    pub weight: f64,
+}
+
+/// Whether the integral of this moment converges at large strength and at large noise.
+pub fn has_moment(spectrum: &Spectrum, prior: &StrengthPrior, (strength, noise): Powers) -> bool {
+    let (half_dof, others) = (0.5 * spectrum.dof, (spectrum.dim - 1) as f64);
+    let shape = half_dof * (others + 1.0) - noise;
+    // If the rows lie on a line, an unknown noise can shrink as the strength grows.
+    let collapse = if spectrum.known_noise || spectrum.rest() > 0.0 {
+        0.0
+    } else {
+        (shape - 0.5 * others).max(0.0)
+    };
+    (spectrum.known_noise || shape > 0.0)
+        && is_integrable(prior.powers.1 + strength - half_dof + collapse)
+}
+
+pub struct Marginal<'a> {
+    spectrum: &'a Spectrum,
+    prior: &'a StrengthPrior,
+    pub bingham: Bingham,
+    /// The error allowed, which rises if rounding demands it.
+    pub tolerance: f64,
+    /// The p at which the first factor peaks, if tau = 1 allows that.
+    peak: f64,
+    rest: f64,
+    /// What a further row adds to n, to s_1 and to the rest.
+    added: [f64; 3],
+    /// ln tau, if it is not integrated out.
+    held: Option<f64>,
+    /// The spacing of the trapezoid rule in ln(tau - p). Its nodes serve every strength.
+    step: f64,
+    /// ln B at those nodes.
+    lattice: FxHashMap<i64, f64>,
+    /// Moments whose integrands the rule must resolve too.
+    moments: &'a [Powers],
+}
+
+impl<'a> Marginal<'a> {
+    /// With an update, the density is multiplied by that row's likelihood, but for (2 pi)^(-dim/2).
+    pub fn new(
+        spectrum: &'a Spectrum,
+        prior: &'a StrengthPrior,
+        update: Option<&Update>,
+        tolerance: f64,
+    ) -> Self {
+        let shape = 0.5 * (spectrum.dof + 1.0) * spectrum.dim as f64;
+        Self {
+            spectrum,
+            prior,
+            bingham: Bingham::new(spectrum, update),
+            tolerance: tolerance.max(3e-14 * (shape.sqrt() + spectrum.dim as f64)).max(1e-11),
+            peak: (spectrum.dof.max(1.0) / spectrum.top()).min(1.0),
+            rest: spectrum.rest(),
+            added: update.map_or([0.0; 3], |update| [1.0, update.rise, update.rest]),
+            held: spectrum.known_noise.then_some(0.0),
+            // The rule's error for the log of a gamma variable is then below 1e-12.
+            step: 0.8 / (shape + 3.0 * shape.sqrt() + 10.0).sqrt(),
+            lattice: FxHashMap::default(),
+            moments: &[],
+        }
+    }
+
+    /// The first two factors, at ln(1 + strength) and ln tau.
+    fn ln_factors(&self, ln_stretch: f64, ln_tau: f64) -> f64 {
+        let (Spectrum { dof, dim, .. }, [rows, rise, rest]) = (self.spectrum, self.added);
+        let ln_peak = self.peak.ln();
+        let t = ln_tau - ln_stretch - ln_peak;
+        let (along, across) = (t.exp_m1(), ln_tau.exp_m1());
+        let others = (dim - 1) as f64 * ln_tau;
+        let data =
+            dof * (t + others) - self.peak * self.spectrum.top() * along - self.rest * across;
+        if rows == 0.0 {
+            return 0.5 * data;
+        }
+        0.5 * (data + t + ln_peak + others - rise * self.peak * t.exp() - rest * ln_tau.exp())
+    }
+
+    /// The log of the factor by which the rule is fitted to the moments.
+    fn ln_tilt(&self, strength: f64, ln_tau: f64) -> f64 {
+        if self.moments.is_empty() {
+            return 0.0;
+        }
+        let relative = (strength * self.peak).ln();
+        let terms = self.moments.iter().map(|(p, q)| p * relative - q * ln_tau);
+        let top = terms.clone().fold(0.0, f64::max);
+        top + ((-top).exp() + terms.map(|term| (term - top).exp()).sum::<f64>()).ln()
+    }
+
+    /// Visits ln tau and the tilted log weight of each node of the rule for the noise.
+    fn conditional(&mut self, strength: f64, mut visit: impl FnMut(f64, f64)) -> Result<()> {
+        let (ln_stretch, ln_share) = (strength.ln_1p(), -strength.recip().ln_1p());
+        if let Some(ln_tau) = self.held {
+            let ln_constant = self.bingham.ln_constant(ln_share + ln_tau);
+            visit(
+                ln_tau,
+                self.ln_factors(ln_stretch, ln_tau) + ln_constant + self.ln_tilt(strength, ln_tau),
+            );
+            return Ok(());
+        }
+        let [rows, rise, rest] = self.added;
+        let sum = self.rest + rest + (self.spectrum.top() + rise) / (1.0 + strength);
+        let guess = ((self.spectrum.dof + rows) * self.spectrum.dim as f64 / sum).ln();
+        let (start, ln_step) = (((guess + ln_share) / self.step).round() as i64, self.step.ln());
+        let mut top = f64::NEG_INFINITY;
+        for (mut index, stride) in [(start, -1), (start + 1, 1)] {
+            loop {
+                let ln_c = index as f64 * self.step;
+                let ln_tau = ln_c - ln_share;
+                let ln_constant =
+                    *self.lattice.entry(index).or_insert_with(|| self.bingham.ln_constant(ln_c));
+                let value = self.ln_factors(ln_stretch, ln_tau)
+                    + ln_constant
+                    + self.ln_tilt(strength, ln_tau);
+                visit(ln_tau, value + ln_step);
+                top = top.max(value);
+                if value.is_nan() || value <= top - 28.0 {
+                    break;
+                }
+                if ln_tau < -690.0 {
+                    fail!(
+                        Convergence,
+                        "the tail of the noise's posterior falls too slowly to integrate; more rows are needed"
+                    );
+                }
+                index += stride;
+            }
+        }
+        Ok(())
+    }
+
+    /// The log density of the prior's coordinate, up to a constant.
+    pub fn log_density(&mut self, points: &[f64], out: &mut [f64]) -> Result<()> {
+        threads::checkpoint()?;
+        let (strengths, mut terms) = (self.prior.in_coordinate(points, out)?, Vec::new());
+        for (out, strength) in out.iter_mut().zip(strengths).filter(|(out, _)| out.is_finite()) {
+            terms.clear();
+            self.conditional(strength, |_, value| terms.push(value))?;
+            *out += if let [only] = terms[..] { only } else { log_sum_exp(&terms) };
+        }
+        Ok(())
+    }
+
+    /// The peak of the likelihood if the direction were known, and those of the prior.
+    fn hints(&self) -> Vec<Hint> {
+        let [rows, rise, rest] = self.added;
+        let (n, top) = ((self.spectrum.dof + rows).max(1.0), self.spectrum.top() + rise);
+        let pooled = n * (self.spectrum.dim - 1) as f64 / (self.rest + rest);
+        let tau = self.held.map_or(if pooled.is_finite() { pooled } else { 1.0 }, f64::exp);
+        let spread = (2.0 / n).sqrt();
+        let strength = (tau * top / n - 1.0).max(spread);
+        let centre = self.prior.coordinate(strength);
+        let width = (self.prior.coordinate(strength + spread * (1.0 + strength)) - centre)
+            .max(spread)
+            .min(1.0);
+        let own = if centre.is_finite() {
+            Hint { centre, width }
+        } else {
+            Hint { centre: 0.0, width: 1.0 }
+        };
+        // A broad prior needs no scan of its own.
+        let narrow =
+            self.prior.peaks.iter().filter(|peak| peak.width < 0.5 || self.prior.peaks.len() > 1);
+        narrow.copied().chain([own]).collect()
+    }
+
+    /// The distribution of the prior's coordinate.
+    pub fn tabulate(&mut self, least_tail: f64) -> Result<Tabulated> {
+        let (hints, accuracy) = (self.hints(), (self.tolerance, least_tail));
+        let (table, tolerance) =
+            tabulate(|points, out| self.log_density(points, out), &hints, WINDOW, accuracy)?;
+        self.tolerance = tolerance;
+        Ok(table)
+    }
+
+    /// The distribution of ln tau.
+    pub fn tabulate_precision(mut self) -> Result<Tabulated> {
+        let (tolerance, hint) = (self.tolerance, Hint { centre: 0.0, width: 1.25 * self.step });
+        let log_density = |ln_tau| {
+            (self.held, self.tolerance) = (Some(ln_tau), tolerance);
+            Ok(self.tabulate(1.0)?.log_mass)
+        };
+        peaks::distribution(log_density, &[hint], Window::Line(100.0), 100.0 * tolerance)
+    }
+
+    /// A rule that is accurate for these moments, with weights that sum to one.
+    pub fn nodes(&mut self, moments: &'a [Powers]) -> Result<Vec<Node>> {
+        self.moments = moments;
+        let (mut nodes, mut inner) = (Vec::new(), Vec::new());
+        for (x, weight) in self.tabulate(1.0)?.nodes().filter(|node| node.1 > 1e-20) {
+            let strength = self.prior.strength(x).0;
+            inner.clear();
+            self.conditional(strength, |ln_tau, value| inner.push((ln_tau, value)))?;
+            let total = log_sum_exp(&inner.iter().map(|node| node.1).collect::<Vec<_>>());
+            nodes.extend(inner.iter().map(|&(ln_tau, value)| Node {
+                strength,
+                noise: (-ln_tau).exp(),
+                ln_concentration: ln_tau - strength.recip().ln_1p(),
+                weight: weight * (value - total - self.ln_tilt(strength, ln_tau)).exp(),
+            }));
+        }
+        self.moments = &[];
+        nodes.retain(|node| node.weight > 0.0);
+        let total: f64 = nodes.iter().map(|node| node.weight).sum();
+        nodes.iter_mut().for_each(|node| node.weight /= total);
+        Ok(nodes)
+    }
+
+    /// With a known noise: the log evidence but for its power of 2 pi, from the log of the density's
+    /// integral.
+    pub fn log_evidence(&self, log_mass: f64) -> Result<f64> {
+        let peaks =
+            self.spectrum.dof * self.peak.ln() - self.peak * self.spectrum.top() - self.rest;
+        Ok(log_mass - self.prior.log_mass()? + 0.5 * peaks)
+    }
+
+    /// The log Bayes factor against no spike, from the log of the density's integral.
+    pub fn log_bayes_factor(&self, log_mass: f64) -> Result<f64> {
+        let (Spectrum { dof, dim, known_noise, .. }, top) = (self.spectrum, self.spectrum.top());
+        let at_unit_noise = log_mass - self.prior.log_mass()?
+            + 0.5 * (dof * self.peak.ln() + (1.0 - self.peak) * top);
+        if *known_noise {
+            return Ok(at_unit_noise);
+        }
+        // Without a spike the noise integrates to Gamma(shape) (trace / 2)^-shape.
+        let (shape, half_trace) = (0.5 * dof * *dim as f64, 0.5 * (top + self.rest));
+        let stirling = vectorized!(simd => stirling_rest(V::splat(simd, shape))[0]);
+        Ok(at_unit_noise + shape * (half_trace / shape).ln() + (shape - half_trace) - stirling)
+    }
+}
