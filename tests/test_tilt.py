@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import optimize, special
+from scipy import optimize, spatial, special
 
 import curvexp as cx
 from support import assert_close
@@ -50,6 +50,14 @@ def test_the_boundary_gives_the_limit():
     x = np.random.default_rng(0).normal(size=100_000)
     assert_close(cx.tilt(x, x.max()).divergence, np.log(len(x)), 1e-11)
     assert_close(cx.tilt([0.1, 0.3], 0.1 + 0.2).weights, [0, 1], 1e-11)
+
+
+def test_a_face_with_an_atom_just_behind_it():
+    h = np.random.default_rng(0).normal(size=(200, 3))
+    hull, shares = spatial.ConvexHull(h), np.array([0.5, 0.3, 0.2])
+    for face, plane in zip(hull.simplices, hull.equations, strict=True):
+        behind = h[face].mean(axis=0) - 1e-5 * plane[:3]
+        assert_close(cx.tilt([*h, behind], shares @ h[face]).weights[face], shares, 1e-7)
 
 
 @pytest.mark.parametrize(

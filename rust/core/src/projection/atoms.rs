@@ -193,7 +193,6 @@ impl Rows<'_> {
 /// Adds the inner products of the columns to the upper half of `sums`, three columns by three. With
 /// half a vector at a time, the nine sums and their operands fit the registers of AVX2.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "loops over constant ranges unroll into registers")]
 fn add_products<S: Simd>(simd: S, block: &[Column], groups: usize, sums: &mut [f64]) {
     let tiles = block.as_chunks::<TILE>().0;
     for i in 0..tiles.len() {

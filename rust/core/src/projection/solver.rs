@@ -14,11 +14,15 @@ use crate::{Error, Result, fail, require};
 
 /// A moment is met when it is this close, relative to the root mean square of its h.
 const TOLERANCE: f64 = 1e-12;
+/// Where huge multipliers blur the weights by more, that blur is the tolerance, up to this.
+const HIGHEST_FLOOR: f64 = 1e-8;
 /// The most that the divergences of the primal and the dual may then differ, relative to 1 + D.
 const DUALITY_GAP: f64 = 1e-9;
 /// A target that is out of reach may be so by rounding alone. It is tried again with this much room,
 /// relative to its size: first for the rounding of one number, then for that of a long sum.
 const ROUNDING: [f64; 2] = [4.0 * f64::EPSILON, 2e-13];
+/// So is a target whose last digit moves the divergence by more than this.
+const FRAGILE: f64 = 1e-4;
 /// Past this divergence, or this many iterations, the target is suspected of being out of reach.
 const SUSPECT_DIVERGENCE: f64 = 100.0;
 const SUSPECT_ITERATIONS: usize = 30;
@@ -146,8 +150,14 @@ impl Solver {
         self.aim_at(target, base.origin(), |_, _| 0.0);
         self.direction.clear();
         let mut outcome = self.maximize(base, multipliers);
+        // Columns far from zero that are dependent but for their rounding can be tilted by that
+        // rounding. It shows in how much the divergence would change with the target's last digit.
+        let pulls = self.bounds.iter().zip(&*multipliers).zip(base.origin());
+        let pull: f64 = pulls.map(|((b, &m), origin)| (m * (origin + b.aim(m, 0.0))).abs()).sum();
+        let mut is_fragile = outcome.is_ok() && f64::EPSILON * pull > FRAGILE;
         for rounding in ROUNDING {
-            if !matches!(outcome, Err(Error::Infeasible(_) | Error::Convergence(_))) {
+            let has_failed = matches!(outcome, Err(Error::Infeasible(_) | Error::Convergence(_)));
+            if !(has_failed || std::mem::take(&mut is_fragile)) {
                 break;
             }
             let spreads: Vec<_> = (0..size).map(|j| self.moments.square(j).sqrt()).collect();
@@ -190,6 +200,7 @@ impl Solver {
         );
 
         let (mut last_decrement, mut was_short) = (f64::INFINITY, false);
+        let mut long_stride = STRIDE;
         for iteration in 0..MAX_ITERATIONS + 2 * multipliers.len() {
             let divergence = self.support(multipliers) - self.moments.log_normalizer;
             if self.is_solved(multipliers, divergence) {
@@ -203,7 +214,15 @@ impl Solver {
                 self.check_reach(base, multipliers)?;
             }
             // Towards a boundary each Newton step takes the same share, 1 - 1/e, of what is left.
-            let strode = (0.33..0.41).contains(&ratio) && self.stride(base, multipliers)?;
+            // Once the curvature that way is lost in the damping it takes almost none.
+            let strode = if (0.7..1.1).contains(&ratio) {
+                let strode = self.stride(base, multipliers, long_stride)?;
+                long_stride =
+                    if strode { 4.0 * long_stride } else { STRIDE.max(0.25 * long_stride) };
+                strode
+            } else {
+                (0.33..0.41).contains(&ratio) && self.stride(base, multipliers, STRIDE)?
+            };
             was_short = !strode && !was_short && decrement < SHORT_STEP.powi(2) && ratio < 1e-2;
             if !strode && !self.search(base, multipliers, decrement, !was_short)? {
                 break;
@@ -220,16 +239,22 @@ impl Solver {
         )
     }
 
+    /// The typical size of the terms of multipliers . (h - origin), which sets its rounding error.
+    fn exponent_size(&self, multipliers: &[f64]) -> f64 {
+        multipliers.iter().enumerate().map(|(j, m)| m.abs() * self.moments.square(j).sqrt()).sum()
+    }
+
     fn is_solved(&self, multipliers: &[f64], divergence: f64) -> bool {
+        let floor = (f64::EPSILON * self.exponent_size(multipliers)).min(HIGHEST_FLOOR);
         let mut gap = 0.0;
-        let met = (self.bounds.iter().zip(multipliers).zip(self.mean()).enumerate()).all(
-            |(j, ((bounds, &multiplier), &mean))| {
-                let residual = mean - bounds.aim(multiplier, mean);
-                gap += multiplier * residual;
-                residual.abs() <= TOLERANCE * self.moments.square(j).sqrt()
-            },
-        );
-        met && f64::abs(gap) <= DUALITY_GAP * (1.0 + divergence.abs())
+        for (j, (&multiplier, &mean)) in multipliers.iter().zip(self.mean()).enumerate() {
+            let residual = mean - self.bounds[j].aim(multiplier, mean);
+            if residual.abs() > TOLERANCE.max(floor) * self.moments.square(j).sqrt() {
+                return false;
+            }
+            gap += multiplier * residual;
+        }
+        gap.abs() <= DUALITY_GAP.max(100.0 * floor) * (1.0 + divergence.abs())
     }
 
     /// When the target is out of reach, the multipliers run off in a direction that proves it.
@@ -290,12 +315,12 @@ impl Solver {
     }
 
     /// Tries several steps at once. They stand if the dual is still rising at their end.
-    fn stride(&mut self, base: &mut dyn Tiltable, multipliers: &[f64]) -> Result<bool> {
+    fn stride(&mut self, base: &mut dyn Tiltable, multipliers: &[f64], steps: f64) -> Result<bool> {
         let mut ends = self.bounds.iter().zip(multipliers).zip(self.step.change());
-        if ends.any(|((bounds, &m), d)| bounds.aim(m, 0.0) != bounds.aim(m + STRIDE * d, 0.0)) {
+        if ends.any(|((bounds, &m), d)| bounds.aim(m, 0.0) != bounds.aim(m + steps * d, 0.0)) {
             return Ok(false);
         }
-        let (rise, fall) = self.visit(base, multipliers, STRIDE, true)?;
+        let (rise, fall) = self.visit(base, multipliers, steps, true)?;
         Ok(rise.is_finite() && fall <= self.gain(multipliers))
     }
 
@@ -307,9 +332,8 @@ impl Solver {
         gain: f64,
         covariance: bool,
     ) -> Result<bool> {
-        let exponent =
-            multipliers.iter().enumerate().map(|(j, m)| m.abs() * self.moments.square(j).sqrt());
-        let noise = 1e-14 * (1.0 + self.moments.log_normalizer.abs() + exponent.sum::<f64>());
+        let size = 1.0 + self.moments.log_normalizer.abs() + self.exponent_size(multipliers);
+        let noise = 1e-14 * size;
         let mut length = 1.0;
         for attempt in 0..100 {
             let (rise, fall) = self.visit(base, multipliers, length, covariance || attempt > 0)?;

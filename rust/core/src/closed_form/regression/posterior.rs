@@ -10,6 +10,7 @@ use super::LinearModel;
 use super::least_squares::{LeastSquares, too_few_rows};
 use super::student::{Student, Students, ln_gamma_half_step};
 use super::summary::Summary;
+use crate::closed_form::require_exact;
 use crate::interface::{
     Bayes, Densities, Density, Estimate, Method, Model, Options, Posterior, Prediction, Prior,
     Probability, Statistic,
@@ -18,7 +19,7 @@ use crate::numerics::random::{self, Rng};
 use crate::numerics::special::gamma_tails;
 use crate::numerics::triangle::length;
 use crate::numerics::{roots, threads};
-use crate::{Error, Result, fail, require};
+use crate::{Error, Result, fail};
 
 /// Draws that share a random stream.
 const DRAWS: usize = 1024;
@@ -59,12 +60,7 @@ impl Bayes for ScalePrior {
         statistic: Statistic,
         options: &Options,
     ) -> Result<Arc<dyn Posterior>> {
-        require!(
-            matches!(options.method, Method::Auto | Method::Exact),
-            "a linear model's posterior is exact, so method must be \"auto\" or \"exact\"; for \
-             {:?}, write it as a ConditionalFamily",
-            options.method.name()
-        );
+        require_exact(options)?;
         let Self { model, power, .. } = *self;
         let improper = |cause| Error::Improper(format!("the posterior is improper: {cause}"));
         let fit = model.least_squares(&statistic, improper)?;
