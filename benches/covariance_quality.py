@@ -15,7 +15,6 @@ import pandas as pd
 from scipy import stats
 from sklearn.covariance import OAS, LedoitWolf
 from sklearn.datasets import load_wine
-from sklearn.decomposition import PCA
 
 import curvexp as cx
 
@@ -23,12 +22,22 @@ REPLICATES = 200
 COLUMNS = ["Bayes", "extended", "PCA, 1", "PCA, 3", "OAS", "Ledoit-Wolf"]
 
 
-def fitted(x):
-    """Each method's density, in the order of COLUMNS. None is told the mean or the noise."""
-    post = cx.SpikedCovariance(x.shape[1]).posterior(x)
-    covariances = [PCA(k, svd_solver="full").fit(x).get_covariance() for k in (1, 3)]
-    covariances += [OAS().fit(x).covariance_, LedoitWolf().fit(x).covariance_]
-    normals = [stats.multivariate_normal(x.mean(0), covariance) for covariance in covariances]
+def probabilistic_pca(residuals, components):
+    """The MLE of Tipping and Bishop. scikit-learn's PCA overstates the noise if n < l."""
+    values, vectors = np.linalg.eigh(residuals.T @ residuals / len(residuals))
+    values[:-components] = values[:-components].mean()
+    return (vectors * values) @ vectors.T
+
+
+def fitted(x, noise=None, mean=None):
+    """Each method's density, in the order of COLUMNS. Only the spike can be told the noise."""
+    post = cx.SpikedCovariance(x.shape[1], noise, mean).posterior(x)
+    centre = post.extended_plugin().mean()
+    covariances = [probabilistic_pca(x - centre, k) for k in (1, 3)]
+    covariances += [
+        kind(assume_centered=True).fit(x - centre).covariance_ for kind in (OAS, LedoitWolf)
+    ]
+    normals = [stats.multivariate_normal(centre, covariance) for covariance in covariances]
     return [post.predictive(), post.extended_plugin(), *normals]
 
 
@@ -50,9 +59,10 @@ def normal_loss(variances, mean, covariance):
 
 def simulated(rng):
     print_head("KL loss")
-    for name, dim, n, excess in [
-        ("one spike of 5", 5, 20, [5]),
+    for name, dim, n, excess, *known in [
+        ("one spike of 5, mean and noise known", 80, 40, [5], 1, 0),
         ("one spike of 5", 80, 40, [5]),
+        ("one spike of 5", 5, 20, [5]),
         ("no spike", 80, 40, []),
         ("spikes of 20, 10 and 5", 80, 40, [20, 10, 5]),
         ("variances from 1 to 100", 20, 100, np.geomspace(1, 100, 20) - 1),
@@ -60,7 +70,7 @@ def simulated(rng):
         variances, losses = 1 + np.pad(excess, (0, dim - len(excess))), []
         for _ in range(REPLICATES):
             x, y = np.split(rng.normal(size=(n + 64, dim)) * np.sqrt(variances), [n])
-            bayes, extended, *normals = fitted(x)
+            bayes, extended, *normals = fitted(x, *known)
             loss = normal_loss(variances, extended.mean(), extended.cov())
             gain = np.mean(bayes.logpdf(y) - extended.logpdf(y))
             losses.append(
@@ -70,7 +80,11 @@ def simulated(rng):
 
 
 def real(rng, directory):
-    tables = [("wine, standardised", stats.zscore(load_wine().data), [10, 100])]
+    wine = load_wine().data
+    tables = [
+        ("wine, standardised", stats.zscore(wine), [10, 100]),
+        ("wine, raw units", wine, [100]),
+    ]
     if (directory / "frets.csv").exists():
         prices = pd.read_csv(directory / "eustockmarkets.csv")[["DAX", "SMI", "CAC", "FTSE"]]
         frets = pd.read_csv(directory / "frets.csv")[["l1", "b1", "l2", "b2"]]

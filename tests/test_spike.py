@@ -280,6 +280,14 @@ def test_improper_priors():
         _ = cx.SpikedCovariance(5).posterior(x).log_evidence
 
 
+def test_a_prior_with_poles_at_its_ends():
+    # One row says nothing of the strength, so the posterior is the prior.
+    prior = stats.beta(0.4, 0.3, 2, 10)
+    post = cx.SpikedCovariance(3, mean=0).posterior([[1, 2, 3]], prior={"strength": prior})
+    assert_close([post.bayes_factor, post.strength.mean()], [1, prior.mean()], 1e-9)
+    assert_close(post.strength.interval(0.9), prior.interval(0.9), 1e-9)
+
+
 def test_a_prior_with_two_narrow_peaks():
     model, x = cx.SpikedCovariance(4, None, 0), spiked(4, 10, 3)
 
@@ -289,3 +297,18 @@ def test_a_prior_with_two_narrow_peaks():
     parts = [model.posterior(x, prior={"strength": stats.norm(at, 1e-3)}) for at in (0.7, 9)]
     both = model.posterior(x, prior=lambda s: np.logaddexp(peak(s, 0.7), peak(s, 9)))
     assert_close(both.bayes_factor, np.mean([part.bayes_factor for part in parts]), 1e-8)
+
+
+def test_a_prior_may_list_every_parameter():
+    model, x = cx.SpikedCovariance(3, mean=0), spiked(3, 9, 2)
+    post = model.posterior(x, prior=lambda strength, direction, noise: shrinkage(strength))
+    assert_close(post.u_mean, model.posterior(x).u_mean, 1e-9)
+    with pytest.raises(TypeError, match="strength alone"):
+        model.posterior(x, prior=lambda strength, direction, noise: direction[0] - strength)
+
+
+@pytest.mark.parametrize(("dim", "n"), [(300, 500), (700, 260), (620, 700)])
+def test_large_decompositions_rebuild_the_scatter(dim, n):
+    x = spiked(dim, n, 50)
+    found = cx.SpikedCovariance(dim, mean=0).statistic(x).mean
+    assert_close(found, (x.T @ x / n)[np.triu_indices(dim)], 1e-12)

@@ -16,6 +16,7 @@ from harness import Case
 
 # The default prior again, which in this form takes the route of any other prior.
 WRITTEN = {"strength": stats.lomax(1)}
+LOGNORMAL = {"strength": stats.lognorm(2)}
 
 
 def spiked(dim, n, strength=5, sets=()):
@@ -29,7 +30,7 @@ def floor(x):
     return np.linalg.eigh(transposed @ x if x.shape[-2] >= x.shape[-1] else x @ transposed)
 
 
-def nuts(x, warmup=1000, draws=4000):
+def nuts(x, warmup=200, draws=1000):
     """One compiled call that warms up, samples and averages the covariance."""
     n, dim = x.shape
     scatter = jnp.asarray(x.T @ x)
@@ -90,7 +91,9 @@ def others(dim, n):
     post, once = model.posterior(x), {"Gram and eigh": lambda: floor(x)}
     yield Case(f"{size}, nothing known", lambda: free.posterior(x).extended_plugin(), once)
     yield Case(
-        f"{size}, a SciPy prior", lambda: model.posterior(x, prior=WRITTEN).extended_plugin(), once
+        f"{size}, a SciPy prior",
+        lambda: model.posterior(x, prior=LOGNORMAL).extended_plugin(),
+        once,
     )
     yield Case(f"{size}, MLE", lambda: model.mle(x).u, once)
     yield Case(
@@ -101,8 +104,8 @@ def others(dim, n):
     for name, posterior in [
         ("predictive", post),
         ("predictive with nothing known", free.posterior(x)),
-        ("predictive with a SciPy prior", model.posterior(x, prior=WRITTEN)),
-        ("predictive with both", free.posterior(x, prior=WRITTEN)),
+        ("predictive with a SciPy prior", model.posterior(x, prior=LOGNORMAL)),
+        ("predictive with both", free.posterior(x, prior=LOGNORMAL)),
     ]:
         yield Case(
             f"{size}, {name}, 200 points", lambda p=posterior: p.predictive().logpdf(y), each

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from ._density import Density
 from ._model import Model
 from ._parameters import Domain, Parameters, Vector
 from ._posterior import Posterior
+from ._statistic import Statistic
+from ._user_priors import PriorLike
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -66,6 +69,24 @@ class SpikePosterior(Posterior):
             raise ValueError("the rank may differ between data sets; leave out batch=True")
         floor, variances, axes = _core.spike_factors(self._core)
         return CovarianceFactors(floor, variances, axes.reshape(len(variances), -1))
+
+
+def _of_strength(prior: Callable[..., Any], count: int) -> Callable[..., Any]:
+    """A log density of the strength alone, from one that may list all ``count`` parameters."""
+    code = getattr(prior, "__code__", None)
+    if (
+        code is None
+        or code.co_argcount - len(prior.__defaults__ or ()) - hasattr(prior, "__self__") != count
+    ):
+        return prior
+
+    def alone(strength: Any) -> Any:
+        try:
+            return prior(strength, *[None] * (count - 1))
+        except (TypeError, AttributeError) as error:
+            raise TypeError(f"it may depend on strength alone ({error})") from error
+
+    return alone
 
 
 class SpikedCovariance(Model):
@@ -138,9 +159,18 @@ class SpikedCovariance(Model):
         """The mean, of shape ``(dim,)``, or ``None`` if it is unknown."""
         return None if self._mean is None else np.array(self._mean)
 
-    if TYPE_CHECKING:
+    def posterior(
+        self, x: ArrayLike | Statistic, *, prior: PriorLike = None, **options: Any
+    ) -> SpikePosterior:
+        """The exact posterior. The arguments are those of ``Model.posterior``.
 
-        def posterior(self, *args: Any, **options: Any) -> SpikePosterior: ...
+        A function given as ``prior`` takes ``strength`` alone, or takes every parameter and uses
+        only that one.
+        """
+        used = _of_strength(prior, len(self._parameters.shapes)) if callable(prior) else prior
+        posterior = super().posterior(x, prior=used, **options)
+        posterior._written = prior
+        return cast("SpikePosterior", posterior)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SpikedCovariance, (self.dim, self.noise, self._mean)

@@ -121,7 +121,7 @@ impl Density for FactoredNormal {
     }
 
     fn covariance(&self) -> Result<Vec<f64>> {
-        Ok(low_rank_matrix(self.mean.len(), self.floor, &self.excess(), self.axes()))
+        low_rank_matrix(self.mean.len(), self.floor, &self.excess(), self.axes())
     }
 
     fn variances(&self) -> Result<Vec<f64>> {

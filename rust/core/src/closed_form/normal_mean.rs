@@ -113,7 +113,7 @@ impl Model for NormalMean {
     }
 
     fn covariance(&self, statistic: &Statistic, u: &[f64]) -> Result<Vec<f64>> {
-        Ok(low_rank_matrix(u.len(), self.location.variance / statistic.n, &[], &[]))
+        low_rank_matrix(u.len(), self.location.variance / statistic.n, &[], &[])
     }
 
     fn log_likelihood(&self, statistic: &Statistic, u: &[f64]) -> Result<f64> {
@@ -182,7 +182,7 @@ impl Radial for NormalMean {
             Estimate::Mean | Estimate::EtaMean => self.posterior_mean(statistic),
             Estimate::Covariance => {
                 let (floor, excess, axis) = self.spread(statistic);
-                low_rank_matrix(axis.len(), floor, &[excess], &axis)
+                low_rank_matrix(axis.len(), floor, &[excess], &axis)?
             }
             Estimate::Mode if self.stein.is_some() => fail!(
                 Undefined,

@@ -92,7 +92,7 @@ impl<R: Radial> Density for One<R> {
 
     fn covariance(&self) -> Result<Vec<f64>> {
         let (floor, excess, axis) = self.rule.spread(&self.statistic);
-        Ok(low_rank_matrix(axis.len(), floor + self.rule.location().variance, &[excess], &axis))
+        low_rank_matrix(axis.len(), floor + self.rule.location().variance, &[excess], &axis)
     }
 
     fn variances(&self) -> Result<Vec<f64>> {

@@ -94,7 +94,7 @@ impl Model for FisherSphere {
         if self.by_angle {
             return Ok(vec![variance]);
         }
-        Ok(low_rank_matrix(u.len(), variance, &[-variance], &self.direction(u)?))
+        low_rank_matrix(u.len(), variance, &[-variance], &self.direction(u)?)
     }
 
     fn log_likelihood(&self, statistic: &Statistic, u: &[f64]) -> Result<f64> {
@@ -177,7 +177,7 @@ impl Radial for FisherSphere {
             Estimate::Covariance if self.by_angle => vec![posterior().angle_variance()?],
             Estimate::Covariance => {
                 let (floor, excess, axis) = self.spread(statistic);
-                low_rank_matrix(axis.len(), floor, &[excess], &axis)
+                low_rank_matrix(axis.len(), floor, &[excess], &axis)?
             }
             Estimate::Quantile(level) if self.by_angle => {
                 let posterior = posterior();

@@ -1,4 +1,8 @@
-//! Sums and draws over rows of any length.
+//! Sums, products and draws over rows of any length.
+
+use faer::linalg::matmul::triangular::BlockStructure::{Rectangular, TriangularLower};
+use faer::linalg::matmul::{matmul, triangular};
+use faer::{Accum, Mat, MatMut, MatRef, Par};
 
 use crate::numerics::random::{self, Rng};
 use crate::numerics::simd::LANES;
@@ -82,13 +86,13 @@ pub fn unit_vector(direction: &[f64]) -> Result<Vec<f64>> {
 }
 
 /// `floor` times the identity, plus each excess times the outer square of its row of `axes`.
-pub fn low_rank_matrix(dim: usize, floor: f64, excess: &[f64], axes: &[f64]) -> Vec<f64> {
+pub fn low_rank_matrix(dim: usize, floor: f64, excess: &[f64], axes: &[f64]) -> Result<Vec<f64>> {
     let mut matrix = vec![0.0; dim * dim];
     if !excess.is_empty() {
-        let axes = faer::MatRef::from_column_major_slice(axes, dim, excess.len());
-        let scaled = faer::Mat::from_fn(dim, excess.len(), |i, j| axes[(i, j)] * excess[j]);
-        let out = faer::MatMut::from_column_major_slice_mut(&mut matrix, dim, dim);
-        lower_product(out, faer::Accum::Replace, scaled.as_ref(), axes.transpose());
+        let axes = MatRef::from_column_major_slice(axes, dim, excess.len());
+        let scaled = Mat::from_fn(dim, excess.len(), |i, j| axes[(i, j)] * excess[j]);
+        let out = MatMut::from_column_major_slice_mut(&mut matrix, dim, dim);
+        product(out, scaled.as_ref(), axes.transpose(), true)?;
         // In tiles, since one side of the copy runs across rows.
         for (top, left) in
             (0..dim).step_by(32).flat_map(|i| (0..=i).step_by(32).map(move |j| (i, j)))
@@ -101,29 +105,46 @@ pub fn low_rank_matrix(dim: usize, floor: f64, excess: &[f64], axes: &[f64]) -> 
         }
     }
     matrix.iter_mut().step_by(dim + 1).for_each(|diagonal| *diagonal += floor);
-    matrix
+    Ok(matrix)
 }
 
-/// The lower triangle of a product that is known to be symmetric.
-pub fn lower_product(
-    out: faer::MatMut<f64>,
-    accumulate: faer::Accum,
-    left: faer::MatRef<f64>,
-    right: faer::MatRef<f64>,
-) {
-    use faer::linalg::matmul::triangular::BlockStructure::{Rectangular, TriangularLower};
-    use faer::linalg::matmul::triangular::matmul;
-    matmul(
-        out,
-        TriangularLower,
-        accumulate,
-        left,
-        Rectangular,
-        right,
-        Rectangular,
-        1.0,
-        faer::Par::Seq,
-    );
+/// Writes a product in parallel bands of columns, or only its lower triangle if it is `symmetric`.
+pub fn product(
+    mut out: MatMut<f64>,
+    left: MatRef<f64>,
+    right: MatRef<f64>,
+    symmetric: bool,
+) -> Result<()> {
+    const BAND: usize = 240;
+    let mut bands = Vec::new();
+    while out.ncols() > 0 {
+        let width = BAND.min(out.ncols());
+        let band;
+        (band, out) = out.split_at_col_mut(width);
+        bands.push(band);
+    }
+    threads::for_each(bands.into_iter().enumerate(), |(number, band)| {
+        let (start, width) = (number * BAND, band.ncols());
+        let right = right.subcols(start, width);
+        let whole_from = if symmetric { start + width } else { 0 };
+        let (above, whole) = band.split_at_row_mut(whole_from);
+        matmul(whole, Accum::Replace, left.get(whole_from.., ..), right, 1.0, Par::Seq);
+        if symmetric {
+            let (square, left) = (above.subrows_mut(start, width), left.subrows(start, width));
+            triangular::matmul(
+                square,
+                TriangularLower,
+                Accum::Replace,
+                left,
+                Rectangular,
+                right,
+                Rectangular,
+                1.0,
+                Par::Seq,
+            );
+        }
+        Ok(())
+    })
 }
 
 /// Fills each row of `out` with a draw, in parallel blocks that each have their own stream.

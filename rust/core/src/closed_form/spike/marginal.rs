@@ -15,7 +15,7 @@ use super::prior::{StrengthPrior, WINDOW, is_integrable};
 use super::spectrum::{Spectrum, Update};
 use crate::closed_form::peaks::{self, Hint, Window, tabulate};
 use crate::integration::Tabulated;
-use crate::numerics::elementary::log_sum_exp;
+use crate::numerics::elementary::{exp, expm1, log_sum_exp};
 use crate::numerics::simd::*;
 use crate::numerics::special::stirling_rest;
 use crate::numerics::threads;
@@ -54,8 +54,11 @@ pub struct Marginal<'a> {
     pub bingham: Bingham,
     /// The error allowed, which rises if rounding demands it.
     pub tolerance: f64,
+    /// The error that rounding leaves in the density near its peak.
+    floor: f64,
     /// The p at which the first factor peaks, if tau = 1 allows that.
     peak: f64,
+    ln_peak: f64,
     rest: f64,
     /// What a further row adds to n, to s_1 and to the rest.
     added: [f64; 3],
@@ -78,12 +81,16 @@ impl<'a> Marginal<'a> {
         tolerance: f64,
     ) -> Self {
         let shape = 0.5 * (spectrum.dof + 1.0) * spectrum.dim as f64;
+        let floor = (3e-14 * (shape.sqrt() + spectrum.dim as f64)).max(1e-11);
+        let peak = (spectrum.dof.max(1.0) / spectrum.top()).min(1.0);
         Self {
             spectrum,
             prior,
             bingham: Bingham::new(spectrum, update),
-            tolerance: tolerance.max(3e-14 * (shape.sqrt() + spectrum.dim as f64)).max(1e-11),
-            peak: (spectrum.dof.max(1.0) / spectrum.top()).min(1.0),
+            tolerance: tolerance.max(floor),
+            floor,
+            peak,
+            ln_peak: peak.ln(),
             rest: spectrum.rest(),
             added: update.map_or([0.0; 3], |update| [1.0, update.rise, update.rest]),
             held: spectrum.known_noise.then_some(0.0),
@@ -94,19 +101,20 @@ impl<'a> Marginal<'a> {
         }
     }
 
-    /// The first two factors, at ln(1 + strength) and ln tau.
-    fn ln_factors(&self, ln_stretch: f64, ln_tau: f64) -> f64 {
+    /// The first two factors, at ln(1 + strength) and at each ln tau.
+    fn ln_factors(&self, ln_stretch: f64, ln_taus: [f64; LANES]) -> [f64; LANES] {
         let (Spectrum { dof, dim, .. }, [rows, rise, rest]) = (self.spectrum, self.added);
-        let ln_peak = self.peak.ln();
-        let t = ln_tau - ln_stretch - ln_peak;
-        let (along, across) = (t.exp_m1(), ln_tau.exp_m1());
-        let others = (dim - 1) as f64 * ln_tau;
-        let data =
-            dof * (t + others) - self.peak * self.spectrum.top() * along - self.rest * across;
-        if rows == 0.0 {
-            return 0.5 * data;
-        }
-        0.5 * (data + t + ln_peak + others - rise * self.peak * t.exp() - rest * ln_tau.exp())
+        vectorized!(simd => {
+            let ln_tau = V::load_array(simd, ln_taus);
+            let t = ln_tau - (ln_stretch + self.ln_peak);
+            let volume = ln_tau.mul_add((dim - 1) as f64, t);
+            let mut sum = volume * *dof - expm1(t) * (self.peak * self.spectrum.top());
+            sum -= expm1(ln_tau) * self.rest;
+            if rows > 0.0 {
+                sum += volume + self.ln_peak - exp(t) * (rise * self.peak) - exp(ln_tau) * rest;
+            }
+            (sum * 0.5).to_array()
+        })
     }
 
     /// The log of the factor by which the rule is fitted to the moments.
@@ -124,11 +132,9 @@ impl<'a> Marginal<'a> {
     fn conditional(&mut self, strength: f64, mut visit: impl FnMut(f64, f64)) -> Result<()> {
         let (ln_stretch, ln_share) = (strength.ln_1p(), -strength.recip().ln_1p());
         if let Some(ln_tau) = self.held {
-            let ln_constant = self.bingham.ln_constant(ln_share + ln_tau);
-            visit(
-                ln_tau,
-                self.ln_factors(ln_stretch, ln_tau) + ln_constant + self.ln_tilt(strength, ln_tau),
-            );
+            let value = self.ln_factors(ln_stretch, [ln_tau; LANES])[0]
+                + self.bingham.ln_constant(ln_share + ln_tau);
+            visit(ln_tau, value + self.ln_tilt(strength, ln_tau));
             return Ok(());
         }
         let [rows, rise, rest] = self.added;
@@ -136,15 +142,23 @@ impl<'a> Marginal<'a> {
         let guess = ((self.spectrum.dof + rows) * self.spectrum.dim as f64 / sum).ln();
         let (start, ln_step) = (((guess + ln_share) / self.step).round() as i64, self.step.ln());
         let mut top = f64::NEG_INFINITY;
-        for (mut index, stride) in [(start, -1), (start + 1, 1)] {
-            loop {
-                let ln_c = index as f64 * self.step;
-                let ln_tau = ln_c - ln_share;
-                let ln_constant =
-                    *self.lattice.entry(index).or_insert_with(|| self.bingham.ln_constant(ln_c));
-                let value = self.ln_factors(ln_stretch, ln_tau)
-                    + ln_constant
-                    + self.ln_tilt(strength, ln_tau);
+        for (first, stride) in [(start, -1), (start + 1, 1)] {
+            let (step, mut factors) = (self.step, [0.0; LANES]);
+            let node = |count: usize| first + stride * count as i64;
+            let ln_tau_at = |count: usize| node(count) as f64 * step - ln_share;
+            for count in 0.. {
+                if count % LANES == 0 {
+                    factors = self.ln_factors(
+                        ln_stretch,
+                        std::array::from_fn(|lane| ln_tau_at(count + lane)),
+                    );
+                }
+                let (index, ln_tau) = (node(count), ln_tau_at(count));
+                let ln_constant = *self
+                    .lattice
+                    .entry(index)
+                    .or_insert_with(|| self.bingham.ln_constant(index as f64 * step));
+                let value = factors[count % LANES] + ln_constant + self.ln_tilt(strength, ln_tau);
                 visit(ln_tau, value + ln_step);
                 top = top.max(value);
                 if value.is_nan() || value <= top - 28.0 {
@@ -156,7 +170,6 @@ impl<'a> Marginal<'a> {
                         "the tail of the noise's posterior falls too slowly to integrate; more rows are needed"
                     );
                 }
-                index += stride;
             }
         }
         Ok(())
@@ -199,7 +212,10 @@ impl<'a> Marginal<'a> {
 
     /// The distribution of the prior's coordinate.
     pub fn tabulate(&mut self, least_tail: f64) -> Result<Tabulated> {
-        let (hints, accuracy) = (self.hints(), (self.tolerance, least_tail));
+        // Rounding grows with the slope of the density, so the tails have more of it.
+        let tolerance =
+            if least_tail < 1.0 { self.tolerance.max(50.0 * self.floor) } else { self.tolerance };
+        let (hints, accuracy) = (self.hints(), (tolerance, least_tail));
         let (table, tolerance) =
             tabulate(|points, out| self.log_density(points, out), &hints, WINDOW, accuracy)?;
         self.tolerance = tolerance;
@@ -208,7 +224,8 @@ impl<'a> Marginal<'a> {
 
     /// The distribution of ln tau.
     pub fn tabulate_precision(mut self) -> Result<Tabulated> {
-        let (tolerance, hint) = (self.tolerance, Hint { centre: 0.0, width: 1.25 * self.step });
+        let tolerance = self.tolerance.max(10.0 * self.floor);
+        let hint = Hint { centre: 0.0, width: 1.25 * self.step };
         let log_density = |ln_tau| {
             (self.held, self.tolerance) = (Some(ln_tau), tolerance);
             Ok(self.tabulate(1.0)?.log_mass)
@@ -242,8 +259,7 @@ impl<'a> Marginal<'a> {
     /// With a known noise: the log evidence but for its power of 2 pi, from the log of the density's
     /// integral.
     pub fn log_evidence(&self, log_mass: f64) -> Result<f64> {
-        let peaks =
-            self.spectrum.dof * self.peak.ln() - self.peak * self.spectrum.top() - self.rest;
+        let peaks = self.spectrum.dof * self.ln_peak - self.peak * self.spectrum.top() - self.rest;
         Ok(log_mass - self.prior.log_mass()? + 0.5 * peaks)
     }
 
@@ -251,7 +267,7 @@ impl<'a> Marginal<'a> {
     pub fn log_bayes_factor(&self, log_mass: f64) -> Result<f64> {
         let (Spectrum { dof, dim, known_noise, .. }, top) = (self.spectrum, self.spectrum.top());
         let at_unit_noise = log_mass - self.prior.log_mass()?
-            + 0.5 * (dof * self.peak.ln() + (1.0 - self.peak) * top);
+            + 0.5 * (dof * self.ln_peak + (1.0 - self.peak) * top);
         if *known_noise {
             return Ok(at_unit_noise);
         }

@@ -5,6 +5,7 @@
 
 pub mod bingham;
 mod draws;
+mod eigen;
 pub mod marginal;
 mod posterior;
 mod predictive;
@@ -161,8 +162,10 @@ impl Model for SpikedCovariance {
     fn statistic_mean(&self, statistic: &Statistic) -> Result<Vec<f64>> {
         let scatter = Scatter::of(&statistic.summary, self.dim);
         let variances: Vec<f64> = scatter.values.iter().map(|value| value / statistic.n).collect();
-        Ok(self
-            .expectation(scatter.origin, &low_rank_matrix(self.dim, 0.0, &variances, scatter.axes)))
+        Ok(self.expectation(
+            scatter.origin,
+            &low_rank_matrix(self.dim, 0.0, &variances, scatter.axes)?,
+        ))
     }
 
     fn merge(&self, first: &Statistic, second: &Statistic) -> Result<Statistic> {
@@ -203,12 +206,12 @@ impl Model for SpikedCovariance {
         let turning = stretch / (n * strength * strength);
         let mean = match self.mean {
             Some(_) => Vec::new(),
-            None => low_rank_matrix(self.dim, noise / n, &[noise * strength / n], &direction),
+            None => low_rank_matrix(self.dim, noise / n, &[noise * strength / n], &direction)?,
         };
         Ok(self.block_matrix(
             scalars,
             Default::default(),
-            &low_rank_matrix(self.dim, turning, &[-turning], &direction),
+            &low_rank_matrix(self.dim, turning, &[-turning], &direction)?,
             &mean,
         ))
     }

@@ -43,8 +43,9 @@ pub struct SpikePosterior {
     log_base: f64,
     axes: Arc<Axes>,
     sums: OnceLock<Option<Sums>>,
-    /// The distribution of the prior's coordinate, and its error.
-    table: OnceLock<Result<(Tabulated, f64)>>,
+    integral: OnceLock<Result<(f64, f64)>>,
+    /// The distribution of the prior's coordinate.
+    table: OnceLock<Result<Tabulated>>,
     precision: OnceLock<Result<Tabulated>>,
     extended: OnceLock<Result<Arc<FactoredNormal>>>,
 }
@@ -97,7 +98,7 @@ impl SpikePosterior {
             fail!(Improper, "the posterior has infinite mass as strength goes to inf: {remedy}");
         }
         let axes = Arc::new(Axes { summary, dim });
-        let (sums, table, precision, extended) = Default::default();
+        let (sums, integral, table, precision, extended) = Default::default();
         Ok(Self {
             model,
             prior,
@@ -108,6 +109,7 @@ impl SpikePosterior {
             log_base,
             axes,
             sums,
+            integral,
             table,
             precision,
             extended,
@@ -134,11 +136,17 @@ impl SpikePosterior {
             .as_ref()
     }
 
-    pub(super) fn table(&self) -> Result<&(Tabulated, f64)> {
-        remembered(&self.table, || {
+    /// The log of the marginal density's integral, and its error.
+    pub(super) fn integral(&self) -> Result<(f64, f64)> {
+        remembered(&self.integral, || {
             let mut marginal = self.marginal();
-            Ok((marginal.tabulate(LEAST_TAIL)?, marginal.tolerance))
+            Ok((marginal.tabulate(1.0)?.log_mass, marginal.tolerance))
         })
+        .copied()
+    }
+
+    pub(super) fn table(&self) -> Result<&Tabulated> {
+        remembered(&self.table, || self.marginal().tabulate(LEAST_TAIL))
     }
 
     /// Fails unless these moments exist. `what` needs them.
@@ -160,7 +168,7 @@ impl SpikePosterior {
     pub fn log_bayes_factor(&self) -> Result<f64> {
         match self.sums() {
             Some(sums) => Ok(sums.log_bayes_factor),
-            None => self.marginal().log_bayes_factor(self.table()?.0.log_mass),
+            None => self.marginal().log_bayes_factor(self.integral()?.0),
         }
     }
 
@@ -180,7 +188,7 @@ impl SpikePosterior {
             Some(sums) => {
                 sums.log_bayes_factor - 0.5 * (self.spectrum.top() + self.spectrum.rest())
             }
-            None => self.marginal().log_evidence(self.table()?.0.log_mass)?,
+            None => self.marginal().log_evidence(self.integral()?.0)?,
         };
         Ok(log_base + standard
             - 0.5 * self.n * self.model.dim as f64 * (std::f64::consts::TAU * self.unit).ln())
@@ -227,7 +235,7 @@ impl SpikePosterior {
     }
 
     pub(super) fn strength_quantile(&self, level: Probability) -> Result<f64> {
-        Ok(self.prior.strength(self.table()?.0.quantile(level.below, level.above)).0)
+        Ok(self.prior.strength(self.table()?.quantile(level.below, level.above)).0)
     }
 
     fn mean(&self) -> Result<Vec<f64>> {
@@ -324,7 +332,7 @@ impl SpikePosterior {
         Ok(self.model.block_matrix(
             scalars,
             across,
-            &low_rank_matrix(dim, floor, &excess, scatter.axes),
+            &low_rank_matrix(dim, floor, &excess, scatter.axes)?,
             &mean,
         ))
     }
@@ -362,7 +370,9 @@ impl Posterior for SpikePosterior {
                 Ok(self.model.expectation(&extended.mean, &extended.covariance()?))
             }
             Estimate::LogEvidence => Ok(vec![self.log_evidence()?]),
-            Estimate::Error => Ok(vec![if self.sums().is_some() { 0.0 } else { self.table()?.1 }]),
+            Estimate::Error => {
+                Ok(vec![if self.sums().is_some() { 0.0 } else { self.integral()?.1 }])
+            }
         }
     }
 

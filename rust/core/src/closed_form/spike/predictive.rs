@@ -25,7 +25,7 @@ impl Predictive {
         let SpikePosterior { spectrum, prior, tolerance, .. } = &*self.0;
         let update = spectrum.update(squares)?;
         let with = Marginal::new(spectrum, prior, Some(&update), *tolerance).tabulate(1.0)?;
-        Ok(with.log_mass - self.0.table()?.0.log_mass - 0.5 * spectrum.dim as f64 * TAU.ln())
+        Ok(with.log_mass - self.0.integral()?.0 - 0.5 * spectrum.dim as f64 * TAU.ln())
     }
 }
 
@@ -106,7 +106,7 @@ impl Density for Strength {
     }
 
     fn log_density(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
-        let (prior, log_mass) = (&self.0.prior, self.0.table()?.0.log_mass);
+        let (prior, log_mass) = (&self.0.prior, self.0.integral()?.0);
         let blocks = points.chunks(16 * BLOCK).zip(out.chunks_mut(16 * BLOCK));
         threads::for_each_with(
             blocks,
@@ -148,7 +148,7 @@ impl Density for Strength {
     }
 
     fn tails(&self, points: &[f64]) -> Result<Vec<Probability>> {
-        let table = &self.0.table()?.0;
+        let table = self.0.table()?;
         Ok(points
             .iter()
             .map(|&strength| table.tails(self.0.prior.coordinate(strength)).into())

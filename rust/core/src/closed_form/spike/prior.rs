@@ -21,6 +21,15 @@ enum Form {
     Written(Tape, Option<Callback>),
 }
 
+/// A log density near a pole or a zero at an end of its support. The strength there cannot hold its
+/// distance d from that end, so the density is continued as a + b ln d + c d.
+#[derive(Clone, Copy)]
+struct End {
+    /// The d below which that is used.
+    within: f64,
+    coefficients: [f64; 3],
+}
+
 pub struct StrengthPrior {
     pub name: Option<&'static str>,
     form: Form,
@@ -29,6 +38,7 @@ pub struct StrengthPrior {
     pub powers: (f64, f64),
     /// Of a user's density, in the coordinate.
     pub peaks: Vec<Hint>,
+    ends: [Option<End>; 2],
     log_mass: OnceLock<Result<f64>>,
 }
 
@@ -64,6 +74,7 @@ impl StrengthPrior {
             support,
             powers: (0.0, 0.0),
             peaks: Vec::new(),
+            ends: [None; 2],
             log_mass: OnceLock::new(),
         };
         if let Form::Powers(a, b) = made.form {
@@ -76,6 +87,7 @@ impl StrengthPrior {
                 made.power([1e-30, 1e-40], f64::INFINITY)?,
                 made.power([1e30, 1e40], f64::NEG_INFINITY)?,
             );
+            made.ends = [made.fit_end(made.support.0, 1.0)?, made.fit_end(made.support.1, -1.0)?];
             made.peaks = made.find_peaks()?;
         }
         // A distribution that loses nothing to the cut is normalised already.
@@ -96,6 +108,22 @@ impl StrengthPrior {
         let slope = (values[1] - values[0]) / (strengths[1] / strengths[0]).ln();
         let inside = self.support.0 < strengths[1] && strengths[1] < self.support.1;
         Ok(if inside && slope.is_finite() { slope } else { vanished })
+    }
+
+    fn fit_end(&self, end: f64, inward: f64) -> Result<Option<End>> {
+        let within = 1e-5 * end.min(self.support.1 - self.support.0);
+        if end == 0.0 || end.is_infinite() {
+            return Ok(None);
+        }
+        let strengths = [1.0, 2.0, 4.0].map(|multiple| end + inward * multiple * within);
+        let (d, mut values) = (strengths.map(|strength| (strength - end).abs()), [0.0; 3]);
+        self.log_density(&strengths, &mut values)?;
+        let chord = |f: [f64; 3], i: usize| (f[i + 1] - f[i]) / (d[i + 1] - d[i]);
+        let logs = d.map(f64::ln);
+        let b = (chord(values, 0) - chord(values, 1)) / (chord(logs, 0) - chord(logs, 1));
+        let c = chord(values, 0) - b * chord(logs, 0);
+        let coefficients = [values[0] - b * logs[0] - c * d[0], b, c];
+        Ok((1e-3..1e3).contains(&b.abs()).then_some(End { within, coefficients }))
     }
 
     /// Coordinates for a search of the whole domain.
@@ -212,7 +240,16 @@ impl StrengthPrior {
         let (strengths, slopes): (Vec<f64>, Vec<f64>) =
             points.iter().map(|&x| self.strength(x)).unzip();
         self.log_density(&strengths, out)?;
-        out.iter_mut().zip(slopes).for_each(|(out, slope)| *out += slope);
+        for i in 0..out.len() {
+            let upper = points[i] > 0.0 && self.support.1.is_finite();
+            if let Some(End { within, coefficients: [a, b, c] }) = self.ends[usize::from(upper)] {
+                // The derivative is d (1 - d / width) for a logit, and d for a logarithm.
+                let odds = if self.support.1.is_finite() { (-points[i].abs()).exp() } else { 0.0 };
+                let ln_d = slopes[i] + odds.ln_1p();
+                out[i] = if ln_d.exp() < within { a + b * ln_d + c * ln_d.exp() } else { out[i] };
+            }
+            out[i] += slopes[i];
+        }
         Ok(strengths)
     }
 

@@ -3,12 +3,12 @@
 //! A statistic's summary is the origin of the scatter, then k eigenvalues in falling order, then
 //! their k unit vectors. k is at most the number of rows, so memory is that of the data.
 
-use faer::linalg::matmul::matmul;
-use faer::{Accum, Mat, MatMut, MatRef, Par, Side};
+use faer::{Mat, MatMut, MatRef};
 
+use super::eigen::{Eigen, eigen, unsolved};
 use crate::closed_form::vectors::*;
 use crate::interface::{Data, Statistic};
-use crate::{Error, Result, fail, require};
+use crate::{Result, fail, require};
 
 /// A view of a summary.
 #[derive(Clone, Copy)]
@@ -121,7 +121,11 @@ pub fn merge(first: &Statistic, second: &Statistic, dim: usize) -> Result<Statis
 /// the trace before centring, which sets the rounding error.
 pub fn from_moments(n: f64, origin: &[f64], moments: Mat<f64>, size: f64) -> Result<Statistic> {
     let dim = origin.len();
-    let (mut values, vectors) = eigen(moments)?;
+    require!(
+        size.is_finite() && moments.is_all_finite(),
+        "the statistic's mean overflows; rescale the data"
+    );
+    let Eigen { mut values, vectors } = eigen(moments.as_ref())?;
     require!(
         values[dim - 1] >= -1e-9 * size,
         "the statistic's mean is not that of any data: its covariance has the eigenvalue {:e}",
@@ -130,7 +134,7 @@ pub fn from_moments(n: f64, origin: &[f64], moments: Mat<f64>, size: f64) -> Res
     for value in &mut values {
         *value = if *value > 4.0 * f64::EPSILON * size { n * *value } else { 0.0 };
     }
-    let summary = assemble(origin, &values, |mut axes| axes.copy_from(vectors.reverse_cols()))?;
+    let summary = assemble(origin, &values, copy(square(&vectors)))?;
     Ok(Statistic { n, summary, log_base: f64::NAN })
 }
 
@@ -138,17 +142,9 @@ fn statistic(n: f64, origin: &[f64], rows: &[f64]) -> Result<Statistic> {
     Ok(Statistic { n, summary: decompose(origin, rows)?, log_base: 0.0 })
 }
 
-fn unsolved<E>(_: E) -> Error {
-    Error::Convergence("the eigenvalues of the data's scatter did not converge".into())
-}
-
-/// The eigenvalues of a lower triangle, falling, and their vectors in the opposite order.
-fn eigen(mut matrix: Mat<f64>) -> Result<(Vec<f64>, Mat<f64>)> {
-    let scale = matrix.norm_max().max(f64::MIN_POSITIVE);
-    matrix *= faer::Scale(1.0 / scale);
-    let found = matrix.self_adjoint_eigen(Side::Lower).map_err(unsolved)?;
-    let values = found.S().column_vector().iter().rev().map(|value| value * scale).collect();
-    Ok((values, found.U().to_owned()))
+/// The vectors of an [`Eigen`], as columns.
+fn square(vectors: &[f64]) -> MatRef<'_, f64> {
+    MatRef::from_column_major_slice(vectors, vectors.len().isqrt(), vectors.len().isqrt())
 }
 
 /// The summary of the scatter of these rows.
@@ -156,51 +152,64 @@ fn decompose(origin: &[f64], rows: &[f64]) -> Result<Vec<f64>> {
     let (dim, count) = (origin.len(), rows.len() / origin.len());
     let size = dim.min(count);
     if rows.iter().all(|&x| x == 0.0) {
-        return assemble(origin, &vec![0.0; size.max(1)], |mut axes| axes[(0, 0)] = 1.0);
+        return assemble(
+            origin,
+            &vec![0.0; size.max(1)],
+            copy(Mat::identity(dim, size.max(1)).as_ref()),
+        );
     }
     let columns = MatRef::from_column_major_slice(rows, dim, count);
     let short = if count < dim { columns.transpose() } else { columns };
     let mut gram = Mat::zeros(size, size);
-    lower_product(gram.as_mut(), Accum::Replace, short, short.transpose());
+    product(gram.as_mut(), short, short.transpose(), true)?;
     let trace = gram.diagonal().column_vector().sum();
     require!(
         (1e-280..1e280).contains(&trace),
         "the sum of squares of the data is outside the limits 1e-280 and 1e280; rescale them"
     );
-    let (mut values, mut vectors) = eigen(gram)?;
+    let Eigen { mut values, mut vectors } = eigen(gram.as_ref())?;
     // Squaring leaves an error of epsilon times the largest eigenvalue in each of the others. Their
     // sum must survive that, and so must each one whose axis is found by dividing by its root.
     if count >= dim && values[1..].iter().sum::<f64>() > 1e-5 * values[0] {
         let noise = 4.0 * f64::EPSILON * values[0];
         values.iter_mut().filter(|value| **value < noise).for_each(|value| *value = 0.0);
-        return assemble(origin, &values, |mut axes| axes.copy_from(vectors.reverse_cols()));
+        return assemble(origin, &values, copy(square(&vectors)));
     }
     if count < dim && values[size - 1] > 1e-6 * values[0] {
-        for (mut vector, value) in vectors.col_iter_mut().zip(values.iter().rev()) {
-            vector *= faer::Scale(1.0 / value.sqrt());
+        for (vector, value) in vectors.chunks_mut(size).zip(&values) {
+            let factor = value.sqrt().recip();
+            vector.iter_mut().for_each(|entry| *entry *= factor);
         }
-        let vectors = vectors.reverse_cols().to_owned();
-        return assemble(origin, &values, |axes| {
-            matmul(axes, Accum::Replace, columns, &vectors, 1.0, Par::Seq)
-        });
+        return assemble(origin, &values, |axes| product(axes, columns, square(&vectors), false));
     }
     let found = (columns * faer::Scale(1.0 / trace.sqrt())).thin_svd().map_err(unsolved)?;
     let noise = 8.0 * f64::EPSILON * (dim.max(count) as f64).sqrt();
     for (value, &root) in values.iter_mut().zip(found.S().column_vector().iter()) {
         *value = if root > noise { root * root * trace } else { 0.0 };
     }
-    assemble(origin, &values, |mut axes| axes.copy_from(found.U()))
+    assemble(origin, &values, copy(found.U()))
 }
 
-/// Lays out a summary. `write` gets the axes as the columns of a matrix of zeros.
-fn assemble(origin: &[f64], values: &[f64], write: impl FnOnce(MatMut<f64>)) -> Result<Vec<f64>> {
+fn copy(from: MatRef<f64>) -> impl FnOnce(MatMut<f64>) -> Result<()> {
+    move |mut to| {
+        to.copy_from(from);
+        Ok(())
+    }
+}
+
+/// Lays out a summary. `write` gets the axes as the columns of a matrix.
+fn assemble(
+    origin: &[f64],
+    values: &[f64],
+    write: impl FnOnce(MatMut<f64>) -> Result<()>,
+) -> Result<Vec<f64>> {
     require!(values[0].is_finite(), "the sum of squares of the data overflows; rescale them");
     let (dim, size) = (origin.len(), values.len());
     let mut summary = vec![0.0; dim + size * (dim + 1)];
     summary[..dim].copy_from_slice(origin);
     summary[dim..][..size].copy_from_slice(values);
     let axes = &mut summary[dim + size..];
-    write(MatMut::from_column_major_slice_mut(axes, dim, size));
+    write(MatMut::from_column_major_slice_mut(axes, dim, size))?;
     // The sign of the leading axis is arbitrary, so its largest entry is made positive.
     let top = &mut axes[..dim];
     let largest = top.iter().fold(0.0, |best: f64, &v| if v.abs() > best.abs() { v } else { best });
