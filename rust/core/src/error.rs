@@ -1,6 +1,7 @@
 //! The ways a call can fail. Each kind is one Python exception.
 
 use std::fmt;
+use std::sync::OnceLock;
 
 /// A failure, with a message that names the cause and what to do about it.
 #[derive(Clone, Debug, PartialEq)]
@@ -50,6 +51,19 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// The outcome of `work`, which is kept for later calls unless it was interrupted. No lock is held
+/// meanwhile, so the work may use the thread pool or call the host.
+pub fn cached<T>(cell: &OnceLock<Result<T>>, work: impl FnOnce() -> Result<T>) -> Result<&T> {
+    let outcome = match cell.get() {
+        Some(outcome) => outcome,
+        None => match work() {
+            Err(Error::Interrupted) => return Err(Error::Interrupted),
+            outcome => cell.get_or_init(|| outcome),
+        },
+    };
+    outcome.as_ref().map_err(Error::clone)
+}
 
 /// Returns early with an [`Error`] of the given kind and a formatted message.
 #[macro_export]

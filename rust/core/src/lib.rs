@@ -8,9 +8,12 @@ pub mod expression;
 pub mod integration;
 
 pub mod interface;
+pub mod space;
+
+pub mod families;
 
 pub mod closed_form;
 
 pub mod projection;
 
-pub use error::{Error, Result};
+pub use error::{Error, Result, cached};

@@ -6,8 +6,6 @@ use crate::{Result, fail, require};
 
 /// The most operations that a user's function may have.
 pub const MAX_STEPS: usize = 200_000;
-/// The most nodes in any function, its derivatives included.
-const MAX_NODES: usize = 5_000_000;
 
 /// One line of a traced program. Values are numbered from the inputs on.
 pub enum Step {
@@ -33,12 +31,8 @@ impl Function {
         let graph = Graph::default();
         let variables: Vec<_> = (0..inputs as u32).map(|i| graph.intern(Node::Input(i))).collect();
         let outputs: Vec<Id> = body(&graph, &variables)?.iter().map(|output| output.id).collect();
+        graph.check_size()?;
         let all = graph.0.into_inner().nodes;
-        require!(
-            all.len() <= MAX_NODES,
-            "the model and its derivatives need {} operations, and the limit is {MAX_NODES}",
-            all.len()
-        );
         let keep = needed(&all, outputs.iter().copied().chain(0..inputs as Id));
         let mut renumbered = vec![0; all.len()];
         let mut nodes = Vec::new();

@@ -80,6 +80,17 @@ impl Graph {
         Expr { graph: self, id }
     }
 
+    /// Fails once the graph has grown past the limit, so that a builder can stop early.
+    pub fn check_size(&self) -> crate::Result<()> {
+        const LIMIT: usize = 5_000_000;
+        let size = self.0.borrow().nodes.len();
+        crate::require!(
+            size <= LIMIT,
+            "the model and its derivatives need more than {LIMIT} operations, which is the limit"
+        );
+        Ok(())
+    }
+
     pub fn constant(&self, value: f64) -> Expr<'_> {
         self.intern(Node::Constant((value + 0.0).to_bits()))
     }

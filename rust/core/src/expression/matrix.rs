@@ -43,9 +43,22 @@ impl<'g> Cholesky<'g> {
         self.entries[0].graph().all(self.pivots().map(|pivot| pivot.exceeds(0.0)))
     }
 
+    /// Not zero where the matrix certainly is not: NaN gives zero here too.
+    pub fn is_not_positive(&self) -> Expr<'g> {
+        self.entries[0].graph().sum(self.pivots().map(|pivot| pivot.at_most(0.0)))
+    }
+
     /// Of the matrix, not of L.
     pub fn ln_determinant(&self) -> Expr<'g> {
         self.entries[0].graph().sum(self.pivots().map(Expr::ln))
+    }
+
+    /// L' v.
+    pub fn transposed_times(&self, vector: &[Expr<'g>]) -> Vec<Expr<'g>> {
+        let graph = vector[0].graph();
+        (0..self.dim)
+            .map(|j| graph.sum((j..self.dim).map(|i| self.entry(i, j) * vector[i])))
+            .collect()
     }
 
     /// L^-1 v.

@@ -16,4 +16,4 @@ pub use function::{Function, MAX_STEPS, Step};
 pub use graph::{Expr, Graph};
 pub use matrix::Cholesky;
 pub use operation::Unary;
-pub use tape::{Block, Columns, Tape};
+pub use tape::{Block, Columns, LazyTape, Tape};

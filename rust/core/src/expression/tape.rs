@@ -6,6 +6,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use super::function::Function;
 use super::graph::{Expr, Graph, Node};
@@ -446,5 +447,21 @@ fn combine<S: Simd>(
         Operation::MulSub => each!(a = 0, b = 1, c = 2 => a.mul_sub(b, c)),
         Operation::SubMul => each!(a = 0, b = 1, c = 2 => (-a).mul_add(b, c)),
         Operation::Unary(_) => unreachable!("unary operations run in place"),
+    }
+}
+
+/// A tape that is compiled when it is first needed.
+#[derive(Default)]
+pub struct LazyTape(OnceLock<Result<Tape>>);
+
+impl LazyTape {
+    /// The tape, from [`Tape::build`] with these arguments if it does not exist yet.
+    pub fn get(
+        &self,
+        point_inputs: usize,
+        row_inputs: usize,
+        body: impl for<'g> FnOnce(&'g Graph, &[Expr<'g>], &[Expr<'g>]) -> Result<Vec<Expr<'g>>>,
+    ) -> Result<&Tape> {
+        crate::cached(&self.0, || Tape::build(point_inputs, row_inputs, body))
     }
 }

@@ -5,6 +5,7 @@
 
 mod climb;
 mod design;
+mod integral;
 mod laplace;
 mod line;
 mod log_density;
@@ -14,6 +15,7 @@ mod proposal;
 mod qmc;
 mod rule;
 mod sampling;
+mod summit;
 mod survey;
 mod table;
 mod tabulated;
@@ -21,12 +23,12 @@ mod tails;
 
 pub use climb::{Climb, Mode};
 pub use design::{axis_grid, local_peaks, spread_points};
-pub use laplace::laplace;
+pub use integral::{Integral, Scheme};
 pub use log_density::{Axis, LogDensity, LogFunction, Scale, Tilted};
 pub use nested::{Accuracy, MAX_QUADRATURE_DIM, marginal, quadrature};
-pub use qmc::qmc;
 pub use sampling::draw;
-pub use survey::Survey;
+pub use summit::Summit;
+pub use survey::{Survey, find_modes};
 pub use table::{Expectation, Features, Table};
 pub use tabulated::Tabulated;
 pub use tails::Tail;

@@ -30,7 +30,27 @@ struct Search<'a> {
     highest: f64,
 }
 
-impl Search<'_> {
+/// The modes found by a search of the whole domain and from each hint, the highest first.
+pub fn find_modes(density: &dyn LogDensity, hints: Vec<Mode>) -> Result<Vec<Mode>> {
+    let mut modes = Search::new(density, hints)?.modes;
+    modes.sort_by(|a, b| b.value.total_cmp(&a.value));
+    Ok(modes)
+}
+
+impl<'a> Search<'a> {
+    fn new(density: &'a dyn LogDensity, hints: Vec<Mode>) -> Result<Self> {
+        let mut search = Self { density, modes: Vec::new(), highest: f64::NEG_INFINITY };
+        hints.into_iter().try_for_each(|hint| search.climb(hint))?;
+        if density.dim() == 1 {
+            search.scan_axis(&[0.0], 0)?;
+        }
+        if density.dim() > 1 || search.modes.is_empty() {
+            search.scatter()?;
+        }
+        search.explore()?;
+        Ok(search)
+    }
+
     fn climb(&mut self, start: Mode) -> Result<()> {
         let axes = self.density.axes();
         let is_near = |known: &Mode, x: &[f64]| known.distance(axes, x) < 1.0;
@@ -254,18 +274,10 @@ impl Survey {
     /// Searches the whole domain, and from each hint. There is no survey if the density is zero or
     /// spoiled wherever it was tried, and an error if its mass is infinite.
     pub fn new(density: &dyn LogDensity, hints: Vec<Mode>) -> Result<Option<Self>> {
-        let mut search = Search { density, modes: Vec::new(), highest: f64::NEG_INFINITY };
-        hints.into_iter().try_for_each(|hint| search.climb(hint))?;
-        if density.dim() == 1 {
-            search.scan_axis(&[0.0], 0)?;
-        }
-        if density.dim() > 1 || search.modes.is_empty() {
-            search.scatter()?;
-        }
+        let mut search = Search::new(density, hints)?;
         if search.modes.is_empty() {
             return Ok(None);
         }
-        search.explore()?;
         let mut log_masses = search.rank();
         let tails = search.follow_tails()?;
 

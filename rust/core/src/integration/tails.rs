@@ -15,6 +15,8 @@ const UNDERFLOW: f64 = 745.0;
 #[derive(Clone, Debug)]
 pub struct Probe {
     pub x: Vec<f64>,
+    /// A step of about one standard deviation across the ridge. Empty if there is only one axis.
+    pub across: Vec<f64>,
     /// The logarithm of the quantity's distance: the coordinate's own on a logarithmic axis.
     pub reach: f64,
     /// The log of the marginal mass per unit of reach.
@@ -43,14 +45,19 @@ pub(super) enum Ending {
     Rounding,
 }
 
+/// A step of unit length that has an equal part of each step of a basis.
+fn diagonal(steps: &[f64], dim: usize) -> Vec<f64> {
+    let norm = ((steps.len() / dim) as f64).sqrt();
+    (0..dim.min(steps.len()))
+        .map(|k| steps.iter().skip(k).step_by(dim).sum::<f64>() / norm)
+        .collect()
+}
+
 /// The standard deviation of the rounding errors of the log density near a peak, from eighth
 /// differences. The quieter of two windows counts, since a kink in one would pass for noise.
 pub(super) fn noise(density: &dyn LogDensity, x: &[f64], steps: &[f64]) -> Result<f64> {
     const WINDOW: usize = 12;
-    let dim = x.len();
-    let norm = ((steps.len() / dim) as f64).sqrt();
-    let direction: Vec<f64> =
-        (0..dim).map(|k| steps.iter().skip(k).step_by(dim).sum::<f64>() / norm).collect();
+    let direction = diagonal(steps, x.len());
     let offset =
         |i: usize| (0.6 + 0.00731 * (i % WINDOW) as f64) * if i < WINDOW { 1.0 } else { -1.0 };
     let mut values = values_at(density, 2 * WINDOW, |i, k| x[k] + offset(i) * direction[k])?;
@@ -97,11 +104,12 @@ impl Ridge<'_> {
         distances
     }
 
-    fn probe(&self, x: Vec<f64>, log_density: f64) -> Probe {
+    fn probe(&self, crest: &Mode, log_density: f64) -> Probe {
+        let x = crest.x.clone();
         let distance = (x[self.axis] - self.mode.x[self.axis]).abs();
         let (reach, stretch) =
             if self.is_linear() { (distance.ln(), distance.ln()) } else { (distance, 0.0) };
-        Probe { x, reach, log_mass: log_density + stretch }
+        Probe { across: diagonal(&crest.basis, x.len()), x, reach, log_mass: log_density + stretch }
     }
 
     /// The top of the ridge at a distance, continued from the last two points on it.
@@ -240,7 +248,7 @@ impl Tail {
             };
             let settled = settled_slope(&tail.probes);
             let marginal = if dim == 1 { crest.value } else { crest.log_mass(&ridge.others) };
-            tail.probes.push(ridge.probe(crest.x.clone(), marginal));
+            tail.probes.push(ridge.probe(&crest, marginal));
             let keeps_slope = |slope: f64| {
                 last_slope(&tail.probes, &[])
                     .is_some_and(|now| (now - slope).abs() < 0.05 * slope.abs().max(1.0))
@@ -265,7 +273,7 @@ impl Tail {
         Ok(tail)
     }
 
-    /// Whether the integral of a function diverges here, given its log magnitude at each probe.
+    /// Whether the integral of a function diverges here, given its log magnitude at the last few probes.
     /// With no values, whether the mass does.
     pub fn diverges(&self, log_magnitudes: &[f64]) -> bool {
         let count = self.probes.len();
@@ -280,9 +288,9 @@ impl Tail {
             Ending::Wall => false,
             // A function that overflows where the density underflows beats only a power law.
             Ending::Underflow if log_magnitudes.last() == Some(&f64::INFINITY) => {
-                let finite = log_magnitudes.iter().take_while(|value| value.is_finite()).count();
+                let overflows = log_magnitudes.iter().filter(|value| value.is_infinite()).count();
                 settled_slope(&self.probes).is_some()
-                    || self.probes[finite.min(count - 1)].log_mass > self.probes[0].log_mass - 600.0
+                    || self.probes[count - overflows].log_mass > self.probes[0].log_mass - 600.0
             }
             _ => {
                 log_magnitudes.last() == Some(&f64::INFINITY)

@@ -27,6 +27,19 @@ impl Support {
         }
     }
 
+    /// The point at which a distribution function must be worked out, or its value if the support
+    /// alone decides it.
+    pub fn settles(self, y: f64) -> std::result::Result<f64, Probability> {
+        let ((lower, upper), y) = (self.bounds(), if self.is_discrete() { y.floor() } else { y });
+        if y < lower || (y == lower && (!self.is_discrete() || y.is_infinite())) {
+            Err(Probability::below(0.0))
+        } else if y >= upper {
+            Err(Probability::above(0.0))
+        } else {
+            Ok(y)
+        }
+    }
+
     pub fn is_discrete(self) -> bool {
         matches!(self, Self::Integers(..))
     }
@@ -60,6 +73,11 @@ impl From<(f64, f64)> for Probability {
 /// One distribution. Points and draws are rows, as wide as its support.
 pub trait Density: Any + Send + Sync {
     fn support(&self) -> Vec<Support>;
+
+    /// Whether the mean and the covariance say all there is to say.
+    fn is_normal(&self) -> bool {
+        false
+    }
 
     /// Minus infinity outside the support. The points hold no NaN, but may be infinite.
     fn log_density(&self, points: &[f64], out: &mut [f64]) -> Result<()>;

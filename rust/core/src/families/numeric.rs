@@ -1,0 +1,244 @@
+//! Distribution functions, moments and draws of a density that is known only pointwise.
+
+use std::f64::consts::PI;
+use std::sync::Arc;
+
+use crate::expression::{Columns, Tape};
+use crate::integration::{self, Axis, Integral, LogDensity, Mode, Survey, Tabulated};
+use crate::interface::{Probability, Support};
+use crate::numerics::elementary::{exp_shifted, largest};
+use crate::numerics::random::{self, Rng};
+use crate::space::{Domain, Space};
+use crate::{Result, fail};
+
+/// Writes the log density at points that are stored one after another.
+pub type Pointwise<'a> = dyn Fn(&[f64], &mut [f64]) -> Result<()> + Send + Sync + 'a;
+
+/// A density of continuous observations, carried onto the axes of a chart.
+pub struct SampleSpace<'a> {
+    space: Space,
+    axes: Vec<Axis>,
+    /// An observation, and then the log Jacobian.
+    chart: Tape,
+    log_density: Arc<Pointwise<'a>>,
+}
+
+impl<'a> SampleSpace<'a> {
+    pub fn new(support: &[Support], log_density: Arc<Pointwise<'a>>) -> Result<Self> {
+        let domain = |column: &Support| match *column {
+            Support::Circle => Domain::Periodic { lower: -PI, upper: PI, cut: None },
+            other => Domain::Interval(other.bounds().0, other.bounds().1),
+        };
+        let space = Space::new(
+            support.iter().map(domain).collect(),
+            vec!["the observation".into(); support.len()],
+        )?;
+        let chart = Tape::build(support.len(), 0, |graph, x, _| {
+            let chart = space.chart(graph, x);
+            Ok([chart.u, vec![graph.sum(chart.log_jacobians)]].concat())
+        })?;
+        Ok(Self { axes: space.axes(), space, chart, log_density })
+    }
+
+    /// The observations at some points, one after another, and the log Jacobian at each.
+    pub fn observations(&self, points: &[f64]) -> (Vec<f64>, Vec<f64>) {
+        let (dim, count) = (self.axes.len(), points.len() / self.axes.len());
+        let mut columns = self.chart.columns(Columns::by_column(points, count), &[]);
+        let log_jacobians = columns.split_off(dim * count);
+        ((0..dim * count).map(|k| columns[k % dim * count + k / dim]).collect(), log_jacobians)
+    }
+
+    /// A place to start a search from.
+    pub fn hint(&self, observation: &[f64]) -> Mode {
+        Mode::guess(&self.axes, self.space.coordinates(observation))
+    }
+}
+
+impl LogDensity for SampleSpace<'_> {
+    fn axes(&self) -> &[Axis] {
+        &self.axes
+    }
+
+    fn evaluate(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
+        let (observations, log_jacobians) = self.observations(points);
+        (self.log_density)(&observations, out)?;
+        out.iter_mut().zip(log_jacobians).for_each(|(value, log_jacobian)| *value += log_jacobian);
+        Ok(())
+    }
+
+    fn has_breaks(&self) -> bool {
+        false
+    }
+}
+
+/// A normalised distribution of a scalar, tabulated.
+pub enum Numeric {
+    Continuous {
+        density: SampleSpace<'static>,
+        survey: Survey,
+        table: Tabulated,
+    },
+    /// The probabilities from `first` on, with the mass up to and beyond each value.
+    Discrete {
+        first: f64,
+        masses: Vec<f64>,
+        tails: Vec<Probability>,
+    },
+}
+
+/// Tails are accurate, in relative terms, down to this mass.
+const LEAST_TAIL: f64 = 1e-20;
+
+fn check_total(total: f64) -> Result<()> {
+    if (total - 1.0).abs() > 1e-6 || total.is_nan() {
+        fail!(
+            Invalid,
+            "the density has a total mass of {total}, not 1; check its normalising constant and its support"
+        );
+    }
+    Ok(())
+}
+
+impl Numeric {
+    pub fn new(support: Support, log_density: Arc<Pointwise<'static>>) -> Result<Self> {
+        if support.is_discrete() {
+            return Self::discrete(support.bounds(), &*log_density);
+        }
+        let density = SampleSpace::new(&[support], log_density)?;
+        let Some(survey) = Survey::new(&density, vec![])? else {
+            fail!(Invalid, "the density is zero wherever it was tried")
+        };
+        let table = integration::marginal(&density, &survey, 2e-8, 0, 0.0, LEAST_TAIL)?;
+        check_total(table.log_mass.exp())?;
+        Ok(Self::Continuous { density, survey, table })
+    }
+
+    /// Widens a window about the likeliest value until its ends are negligible and it holds all the mass.
+    pub fn discrete((lower, upper): (f64, f64), log_density: &Pointwise) -> Result<Self> {
+        let at = |values: &[f64]| {
+            let mut logs = vec![0.0; values.len()];
+            log_density(values, &mut logs).map(|()| logs)
+        };
+        let (mut centre, mut reach) = (0f64.clamp(lower, upper), 1e15);
+        while reach > 16.0 {
+            let offsets = std::iter::successors(Some(1.0), |offset| Some(1.5 * offset))
+                .take_while(|&offset| offset < reach);
+            let tried: Vec<f64> = offsets
+                .flat_map(|offset| [offset, -offset])
+                .chain([0.0])
+                .map(|offset| (centre + offset).round().clamp(lower, upper))
+                .collect();
+            let logs = at(&tried)?;
+            let top = largest(&logs);
+            let best =
+                logs.iter().rposition(|&log| log == top).map_or(centre, |index| tried[index]);
+            (centre, reach) = (best, (best - centre).abs().min(0.7 * reach));
+        }
+        for reach in (5..24).map(|power| f64::from(1 << power)) {
+            let (first, last) = ((centre - reach).max(lower), (centre + reach).min(upper));
+            let mut masses =
+                at(&(0..=(last - first) as usize).map(|k| first + k as f64).collect::<Vec<_>>())?;
+            exp_shifted(&mut masses, 0.0);
+            let total: f64 = masses.iter().sum();
+            let closed = (first == lower || masses[0] * reach < LEAST_TAIL)
+                && (last == upper || masses[masses.len() - 1] * reach < LEAST_TAIL);
+            if !closed || (total < 1.0 - 1e-6 && reach < 1e5 && (first, last) != (lower, upper)) {
+                continue;
+            }
+            check_total(total)?;
+            masses.iter_mut().for_each(|mass| *mass /= total);
+            let mut tails = vec![Probability::below(1.0); masses.len()];
+            (1..masses.len()).rev().for_each(|k| tails[k - 1].above = tails[k].above + masses[k]);
+            (0..masses.len()).for_each(|k| {
+                tails[k].below = (masses[k] + if k > 0 { tails[k - 1].below } else { 0.0 }).min(1.0)
+            });
+            return Ok(Self::Discrete { first, masses, tails });
+        }
+        fail!(
+            Convergence,
+            "the distribution is spread over more than 16 million whole numbers, which is too many to sum"
+        )
+    }
+
+    pub fn tails(&self, y: f64) -> Probability {
+        match self {
+            Self::Continuous { density, table, .. } => match density.space.domains[0].bounds() {
+                (lower, _) if y <= lower => Probability::below(0.0),
+                (_, upper) if y >= upper => Probability::above(0.0),
+                _ => table.tails(density.space.coordinates(&[y])[0]).into(),
+            },
+            Self::Discrete { first, .. } if y < *first => Probability::below(0.0),
+            Self::Discrete { first, tails, .. } => {
+                tails[((y - first) as usize).min(tails.len() - 1)]
+            }
+        }
+    }
+
+    /// The quantile at each level, strictly between zero and one.
+    pub fn quantiles(&self, levels: impl Iterator<Item = Probability>) -> Vec<f64> {
+        match self {
+            Self::Continuous { density, table, .. } => {
+                let x: Vec<f64> =
+                    levels.map(|level| table.quantile(level.below, level.above)).collect();
+                density.observations(&x).0
+            }
+            Self::Discrete { first, tails, .. } => {
+                let short = |level: Probability, tail: &Probability| {
+                    if level.below < 0.5 {
+                        tail.below < level.below * (1.0 - 1e-13)
+                    } else {
+                        tail.above > level.above * (1.0 + 1e-13)
+                    }
+                };
+                levels
+                    .map(|level| first + tails.partition_point(|tail| short(level, tail)) as f64)
+                    .collect()
+            }
+        }
+    }
+
+    /// The median, and the distance between the quartiles.
+    pub fn bulk(&self) -> (f64, f64) {
+        let quartiles = self.quantiles([0.25, 0.5, 0.75].into_iter().map(Probability::below));
+        (quartiles[1], quartiles[2] - quartiles[0])
+    }
+
+    pub fn sample(&self, rng: &mut Rng, out: &mut [f64]) {
+        out.copy_from_slice(
+            &self.quantiles((0..out.len()).map(|_| Probability::below(random::uniform(rng)))),
+        );
+    }
+
+    pub fn mean_and_variance(&self) -> Result<(f64, f64)> {
+        let centre = self.bulk().0;
+        let powers = match self {
+            Self::Continuous { density, survey, .. } => {
+                let accuracy = integration::Accuracy { tolerance: 1e-10, margin: 4.0 };
+                let integral = Integral::new(
+                    density,
+                    survey.clone(),
+                    integration::Scheme::Quadrature,
+                    accuracy,
+                )?;
+                let features = |points: &[f64], out: &mut [f64]| {
+                    for (k, y) in density.observations(points).0.into_iter().enumerate() {
+                        (out[k], out[points.len() + k]) = (y - centre, (y - centre).powi(2));
+                    }
+                    Ok(())
+                };
+                integral
+                    .means(density, 2, &features, &|k| ["the mean", "the variance"][k].into())?
+            }
+            Self::Discrete { first, masses, .. } => [1, 2]
+                .map(|power| {
+                    masses
+                        .iter()
+                        .enumerate()
+                        .map(|(k, mass)| (first + k as f64 - centre).powi(power) * mass)
+                        .sum()
+                })
+                .to_vec(),
+        };
+        Ok((centre + powers[0], powers[1] - powers[0] * powers[0]))
+    }
+}

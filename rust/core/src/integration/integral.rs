@@ -1,0 +1,206 @@
+//! A finished integral, and the means of functions under it.
+
+use super::climb::Mode;
+use super::log_density::{LogDensity, Tilted};
+use super::nested::{Accuracy, quadrature};
+use super::survey::Survey;
+use super::table::{Expectation, Features, Table};
+use super::tails::Tail;
+use super::{laplace, qmc};
+use crate::{Error, Result, fail};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scheme {
+    Quadrature,
+    Qmc,
+    Laplace,
+}
+
+impl Scheme {
+    /// The scheme that controls its error in this many dimensions.
+    pub fn for_dim(dim: usize) -> Self {
+        if dim <= super::MAX_QUADRATURE_DIM { Self::Quadrature } else { Self::Qmc }
+    }
+
+    pub fn default_tolerance(self) -> f64 {
+        if self == Self::Qmc { 1e-3 } else { 1e-8 }
+    }
+}
+
+pub struct Integral {
+    pub survey: Survey,
+    pub table: Table,
+    pub scheme: Scheme,
+    /// The tolerance that was asked for, or the floor that rounding sets if that is higher.
+    pub tolerance: f64,
+}
+
+impl Integral {
+    pub fn new(
+        density: &dyn LogDensity,
+        survey: Survey,
+        scheme: Scheme,
+        accuracy: Accuracy,
+    ) -> Result<Self> {
+        // Below this, the rules' own rounding shows.
+        let accuracy = Accuracy { tolerance: accuracy.tolerance.max(1e-13), ..accuracy };
+        let table = match scheme {
+            Scheme::Quadrature => quadrature(density, &survey, accuracy)?,
+            Scheme::Qmc => qmc::qmc(density, &survey, accuracy.tolerance)?,
+            Scheme::Laplace => laplace::laplace(density, &survey)?,
+        };
+        Ok(Self { tolerance: accuracy.tolerance.max(survey.floor), survey, table, scheme })
+    }
+
+    /// Surveys and integrates at the default accuracy. There is nothing if the density is zero.
+    pub fn of(density: &dyn LogDensity, hints: Vec<Mode>) -> Result<Option<Self>> {
+        let scheme = Scheme::for_dim(density.dim());
+        let accuracy = Accuracy { tolerance: scheme.default_tolerance(), margin: 0.0 };
+        Survey::new(density, hints)?
+            .map(|survey| Self::new(density, survey, scheme, accuracy))
+            .transpose()
+    }
+
+    /// Integrates the density times a factor afresh, for a factor that this table does not serve.
+    /// Returns the log mean of the factor, and a table of the plain density with nodes that suit the
+    /// factor and those like it. There is nothing if the factor is zero.
+    pub fn tilted(
+        &self,
+        density: &dyn LogDensity,
+        log_factor: &Features,
+        tightening: f64,
+    ) -> Result<Option<(f64, Table)>> {
+        let tilted = Tilted { base: density, log_factor };
+        let hints = self
+            .survey
+            .modes
+            .iter()
+            .take(64)
+            .map(|mode| Mode { value: f64::NEG_INFINITY, ..mode.clone() });
+        let Some(survey) = Survey::new(&tilted, hints.collect())? else { return Ok(None) };
+        let accuracy = Accuracy { tolerance: self.tolerance / tightening, margin: 4.0 };
+        let table = Self::new(&tilted, survey, self.scheme, accuracy)?.table;
+        Ok(Some((
+            table.log_mass - self.table.log_mass,
+            table.untilted(log_factor, self.table.log_mass)?,
+        )))
+    }
+
+    /// The first function whose mean is infinite, with the tail that makes it so.
+    fn divergence(&self, origins: &[f64], features: &Features) -> Result<Option<(usize, &Tail)>> {
+        // Each probe is read on both sides of its ridge, where a function may be larger than on it.
+        let probes = || {
+            self.survey
+                .tails
+                .iter()
+                .flat_map(|tail| &tail.probes[tail.probes.len().saturating_sub(4)..])
+        };
+        let count = 2 * probes().count();
+        if count == 0 {
+            return Ok(None);
+        }
+        let sides = |k: usize| {
+            probes().flat_map(move |probe| {
+                [-1.0, 1.0].map(|side| probe.x[k] + side * probe.across.get(k).unwrap_or(&0.0))
+            })
+        };
+        let mut values = vec![0.0; origins.len() * count];
+        features(&(0..self.table.dim()).flat_map(sides).collect::<Vec<_>>(), &mut values)?;
+        for (feature, (values, origin)) in values.chunks(count).zip(origins).enumerate() {
+            let magnitude = |pair: &[f64]| {
+                ((pair[0] - origin).abs().max((pair[1] - origin).abs())
+                    + 1e-300
+                    + 1e-14 * origin.abs())
+                .ln()
+            };
+            let mut magnitudes = values.chunks(2).map(magnitude);
+            for tail in &self.survey.tails {
+                let own: smallvec::SmallVec<[f64; 4]> =
+                    magnitudes.by_ref().take(tail.probes.len().min(4)).collect();
+                if tail.diverges(&own) {
+                    return Ok(Some((feature, tail)));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether a mean is as accurate as it has to be.
+    pub fn accepts(&self, found: &Expectation) -> bool {
+        found.mean.is_finite()
+            && found.error <= self.tolerance * found.spread + 4.0 * f64::EPSILON * found.mean.abs()
+    }
+
+    /// The means of `width` functions, each to the tolerance relative to its spread. `name` says
+    /// what a function is, for the error if its mean is infinite.
+    pub fn means(
+        &self,
+        density: &dyn LogDensity,
+        width: usize,
+        features: &Features,
+        name: &dyn Fn(usize) -> String,
+    ) -> Result<Vec<f64>> {
+        let mut origins = vec![0.0; width];
+        features(&self.table.centre, &mut origins)?;
+        if let Some((feature, tail)) = self.divergence(&origins, features)? {
+            fail!(
+                Undefined,
+                "{} does not exist: the tail as {} is too heavy. Quantiles and the predictive density do not need it; \
+                 more data or a prior with a lighter tail would give one",
+                name(feature),
+                density.axes()[tail.axis].escape(tail.upward)
+            );
+        }
+        let mut found = self.table.expectations(&origins, features)?;
+        for attempt in 1.. {
+            let failing: Vec<usize> = (0..width).filter(|&k| !self.accepts(&found[k])).collect();
+            let Some(&first) = failing.first() else { break };
+            let shortfall = failing
+                .iter()
+                .map(|&k| found[k].error / found[k].spread / self.tolerance)
+                .fold(1.0, f64::max);
+            if attempt == 4 || !origins[first].is_finite() {
+                fail!(
+                    Convergence,
+                    "{} reached an error of {:.1e}, not {:.1e}; raise rtol",
+                    name(first),
+                    shortfall * self.tolerance,
+                    self.tolerance
+                );
+            }
+            // Nodes for the density times a smooth envelope of the functions serve them all.
+            let envelope = |points: &[f64], out: &mut [f64]| {
+                let mut values = vec![0.0; width * out.len()];
+                features(points, &mut values)?;
+                let scaled = |k: usize, i: usize| {
+                    (values[k * (values.len() / width) + i] - origins[k])
+                        / (8.0 * found[k].spread.clamp(1e-300, 1e300))
+                };
+                for (i, out) in out.iter_mut().enumerate() {
+                    *out = failing
+                        .iter()
+                        .fold(1.0, |length: f64, &k| {
+                            length.hypot(scaled(k, i) / (failing.len() as f64).sqrt())
+                        })
+                        .ln();
+                }
+                Ok(())
+            };
+            let tightening = if self.scheme == Scheme::Qmc {
+                (1.3 * shortfall).min(2.0).powi(attempt)
+            } else {
+                30f64.powi(attempt)
+            };
+            let table = match self.tilted(density, &envelope, tightening) {
+                Err(Error::Improper(_)) | Ok(None) => {
+                    fail!(Undefined, "{} does not exist: the tails are too heavy", name(first))
+                }
+                Ok(Some((_, table))) => table,
+                Err(error) => return Err(error.within(name(first))),
+            };
+            let again = table.expectations(&origins, features)?;
+            failing.into_iter().for_each(|k| found[k] = again[k]);
+        }
+        Ok(found.iter().map(|found| found.mean).collect())
+    }
+}

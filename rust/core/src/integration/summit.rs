@@ -1,0 +1,138 @@
+//! The highest point of a density, which may lie at the end of an axis or not exist.
+
+use super::climb::{Climb, Mode};
+use super::log_density::{LogDensity, Scale, usable, values_at};
+use super::nested::MAX_QUADRATURE_DIM;
+use super::tails::noise;
+use crate::{Result, fail};
+
+/// The highest point. Coordinates that lie at a finite end of their axis are infinite.
+pub struct Summit {
+    pub mode: Mode,
+    /// An axis along which the density rises without bound towards such an end, and that end.
+    pub pole: Option<(usize, bool)>,
+}
+
+/// The best that the other coordinates can do with one moved to `position`.
+fn profile(density: &dyn LogDensity, from: &Mode, axis: usize, position: f64) -> Result<f64> {
+    let dim = from.x.len();
+    let mut starts = vec![from.x.clone(); 4];
+    let order: Vec<usize> = [axis].into_iter().chain((0..dim).filter(|&k| k != axis)).collect();
+    let lower = from.factor(&order);
+    // The others stay, follow the local ridge, or grow or shrink in proportion.
+    for (i, &k) in order.iter().enumerate() {
+        starts[1][k] += lower[i * dim] / lower[0] * (position - from.x[axis]);
+        if density.axes()[k].scale == Scale::Linear && from.x[axis] != 0.0 {
+            starts[2][k] *= position / from.x[axis];
+            starts[3][k] /= position / from.x[axis];
+        }
+    }
+    starts.iter_mut().for_each(|x| x[axis] = position);
+    let values = values_at(density, 4, |i, k| starts[i][k])?;
+    let best =
+        (0..4).fold(0, |best, i| if usable(values[i]) > usable(values[best]) { i } else { best });
+    if dim == 1 || values[best] >= from.value {
+        return Ok(values[best]);
+    }
+    let mut start = Mode::guess(density.axes(), starts.swap_remove(best));
+    start.basis.drain(axis * dim..(axis + 1) * dim);
+    let climb = Climb {
+        step: 1e-3,
+        precision: 1e-5,
+        iterations: 40,
+        diagonal: dim > 3 * MAX_QUADRATURE_DIM,
+        ..Climb::default()
+    };
+    Ok(climb.run(density, start)?.map_or(values[best], |top| top.value))
+}
+
+impl Summit {
+    /// Refines a rough mode. `what` names the estimate, for the error if the density keeps its
+    /// height all the way to an infinite end.
+    pub fn near(density: &dyn LogDensity, rough: Mode, what: &str) -> Result<Self> {
+        let (axes, dim) = (density.axes(), density.dim());
+        let coarse = Climb { step: 0.01, precision: 1e-3, ..Climb::default() };
+        let mut mode = coarse.run(density, rough.clone())?.unwrap_or(rough);
+        let rounding = noise(
+            density,
+            &mode.x,
+            &mode.basis.iter().map(|entry| 0.1 * entry).collect::<Vec<_>>(),
+        )?
+        .clamp(2e-16 * mode.value.abs().max(1.0), 1e-3);
+        // Rounding spoils a second difference below this step, and bias a first one above it.
+        let step = (1e3 * rounding.sqrt()).clamp(1e-4, 0.3).min(30.0 * rounding.cbrt());
+        let fine = Climb { step, precision: 0.1 * step * step, iterations: 60, ..Climb::default() };
+        mode = fine.run(density, mode.clone())?.unwrap_or(mode);
+
+        let sides = values_at(density, 2 * dim, |i, k| {
+            mode.x[k] + [step, -step][i % 2] * mode.basis[i / 2 * dim + k]
+        })?;
+        let expected = 0.5 * step * step;
+        let wide = (0..dim).any(|k| {
+            mode.spread(k) > 0.3 * axes[k].widest()
+                || (axes[k].scale == Scale::Linear && mode.spread(k) > 10.0 * mode.x[k].abs())
+        });
+        let is_curved =
+            sides.iter().all(|side| (0.3..3.0).contains(&((mode.value - side) / expected)));
+        if is_curved && !wide {
+            return Ok(Self { mode, pole: None });
+        }
+
+        let level = mode.value - 1e-11 - 30.0 * rounding.min(1e-9 * mode.value.abs().max(1.0));
+        let (mut ends, mut pole) = (Vec::new(), None);
+        for (k, axis) in axes.iter().enumerate() {
+            let x = mode.x[k];
+            let positions = match axis.scale {
+                Scale::Logarithmic => [x - 3.0, x + 3.0],
+                // Near zero a doubling is too short to show anything, and the spread takes over.
+                Scale::Linear if mode.spread(k) > x.abs() && is_curved => {
+                    [x - mode.spread(k), x + mode.spread(k)]
+                }
+                Scale::Linear if x == 0.0 => [-1.0, 1.0],
+                Scale::Linear => [(2.0 * x).min(0.5 * x), (2.0 * x).max(0.5 * x)],
+                Scale::Periodic(period) => [x - period / 7.0, x + period / 7.0],
+            };
+            let heights = [
+                profile(density, &mode, k, positions[0])?,
+                profile(density, &mode, k, positions[1])?,
+            ];
+            // Far along a logarithmic axis both sides are level, and only the outer one counts.
+            let holds = heights.map(|height| height >= level);
+            let upward = if holds[0] == holds[1] { x > 0.0 } else { holds[1] };
+            if !holds[usize::from(upward)] {
+                continue;
+            }
+            let at_bound =
+                axis.scale == Scale::Logarithmic && axis.ends[usize::from(upward)].is_finite();
+            if at_bound
+                && profile(density, &mode, k, x.clamp(-3.0, 3.0) + if upward { -3.0 } else { 3.0 })?
+                    < level
+            {
+                ends.push((k, if upward { f64::INFINITY } else { f64::NEG_INFINITY }));
+                pole = pole
+                    .or((heights[usize::from(upward)] > mode.value + 1e-3).then_some((k, upward)));
+            } else if at_bound || matches!(axis.scale, Scale::Periodic(_)) {
+                fail!(
+                    Undefined,
+                    "{what} is not unique: every value of {} does equally well",
+                    axis.name
+                );
+            } else {
+                fail!(
+                    Undefined,
+                    "{what} does not exist: the fit improves, or stays level, as {}. The data are separated, or cannot tell the \
+                     parameters apart; bound the domain, or use a posterior with a prior that holds it back",
+                    axis.escape(upward)
+                );
+            }
+        }
+        if dim > 1 && ends.is_empty() && sides.iter().any(|side| !side.is_finite()) {
+            fail!(
+                Convergence,
+                "{what} lies where the model stops being valid; declare that edge as the end of a parameter's domain"
+            );
+        }
+        ends.into_iter().for_each(|(k, end)| mode.x[k] = end);
+        Ok(Self { mode, pole })
+    }
+}
