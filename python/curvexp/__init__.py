@@ -1,10 +1,11 @@
 """Calibrated predictions from small samples, without MCMC."""
 
-from . import priors, special
+from . import families, priors, special
 from ._autoregression import Autoregression
 from ._bounds import Bounds
 from ._core import __version__
-from ._density import Density
+from ._curved import ConditionalFamily, CurvedFamily
+from ._density import Density, kl_divergence
 from ._errors import (
     ConvergenceError,
     CurvexpError,
@@ -26,7 +27,9 @@ from ._tilt import Tilt, tilt
 __all__ = [
     "Autoregression",
     "Bounds",
+    "ConditionalFamily",
     "ConvergenceError",
+    "CurvedFamily",
     "CurvexpError",
     "Density",
     "FisherCircle",
@@ -47,6 +50,8 @@ __all__ = [
     "UndefinedEstimateError",
     "Vector",
     "__version__",
+    "families",
+    "kl_divergence",
     "priors",
     "special",
     "tilt",

@@ -157,3 +157,19 @@ class Density:
         if self._rows:
             draws = np.moveaxis(draws, len(sets), len(sets + shape))
         return self._batch.wrap(draws)
+
+
+def kl_divergence(p: Density, q: Density) -> Any:
+    """The Kullback-Leibler divergence ``E_p log(p / q)``, between densities on one sample space.
+
+    It is in closed form within a family and between normals. Otherwise it is a sum or an integral,
+    good to 1e-8 for up to 4 columns and to 1e-3 beyond. If ``p`` or ``q`` holds many densities, the
+    other holds as many or just one, and the result has their shape.
+    """
+    if not (isinstance(p, Density) and isinstance(q, Density)):
+        raise TypeError("p and q must be densities, such as model.density(u) or post.predictive()")
+    shapes = [density._batch.shape + density._rows for density in (p, q)]
+    if shapes[0] != shapes[1] and () not in shapes:
+        raise ValueError(f"p and q hold densities of shapes {shapes[0]} and {shapes[1]}")
+    many = p if shapes[0] else q
+    return many._batch.result(p._core.kl_divergence(q._core), *many._rows)

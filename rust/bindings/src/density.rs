@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use curvexp_core::inference::kl_divergence;
 use curvexp_core::interface::{self, Failure};
 use curvexp_core::{Result, require};
 use pyo3::prelude::*;
@@ -76,6 +77,18 @@ impl Densities {
     ) -> PyResult<Output<'py>> {
         let tails = tails.as_slice()?;
         self.fill(py, tails.len(), |out| self.inner.quantile(tails, upper, out))
+    }
+
+    /// KL(self || other), for each pair. Either may hold a single density.
+    fn kl_divergence<'py>(&self, py: Python<'py>, other: &Self) -> PyResult<Output<'py>> {
+        let (p, q) = (&self.inner, &other.inner);
+        let larger = if q.count() > p.count() { other } else { self };
+        let count = larger.inner.count();
+        let one = |i: usize, out: &mut [f64]| {
+            kl_divergence(&*p.get(i % p.count())?, &*q.get(i % q.count())?)
+                .map(|found| out[0] = found)
+        };
+        larger.fill(py, count, |out| interface::fill_rows(count, out, one))
     }
 
     fn mean<'py>(&self, py: Python<'py>, width: usize) -> PyResult<Output<'py>> {

@@ -3,6 +3,7 @@
 //! Arrays cross as contiguous float64 of any shape, and results come back flat. Every call into the
 //! core goes through [`host::compute`].
 
+mod curved;
 mod density;
 mod function;
 mod host;
@@ -22,6 +23,7 @@ use pyo3::prelude::*;
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     host::install();
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    curved::register(module)?;
     density::register(module)?;
     function::register(module)?;
     location::register(module)?;

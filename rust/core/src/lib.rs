@@ -11,8 +11,10 @@ pub mod interface;
 pub mod space;
 
 pub mod families;
+pub mod inference;
 
 pub mod closed_form;
+pub mod curved;
 
 pub mod projection;
 

@@ -1,6 +1,6 @@
 //! Parameter domains, and the chart that maps the whole of each axis onto them.
 
-use crate::expression::{Expr, Graph};
+use crate::expression::{Columns, Expr, Graph, Tape};
 use crate::integration::{Axis, Scale};
 use crate::{Result, fail, require};
 
@@ -225,7 +225,11 @@ impl Space {
                     ));
                 }
                 Domain::Simplex { size, first } => {
-                    let share = |k: usize| u[entry + (first + k) % size].max(1e-12);
+                    let share = |k: usize| {
+                        Some(u[entry + (first + k) % size])
+                            .filter(|&share| share > 0.0)
+                            .unwrap_or(1e-9)
+                    };
                     x.extend(
                         (0..size - 1)
                             .map(|k| (share(k) / (k + 1..size).map(share).sum::<f64>()).ln()),
@@ -260,5 +264,44 @@ impl Space {
             );
         }
         Ok(())
+    }
+}
+
+/// A space with its chart compiled.
+pub struct Charted {
+    pub space: Space,
+    pub axes: Vec<Axis>,
+    tape: Tape,
+}
+
+impl Charted {
+    pub fn new(space: Space) -> Result<Self> {
+        let tape = Tape::build(space.dim(), 0, |graph, x, _| {
+            let chart = space.chart(graph, x);
+            Ok([chart.u, vec![graph.sum(chart.log_jacobians)]].concat())
+        })?;
+        Ok(Self { axes: space.axes(), space, tape })
+    }
+
+    /// Each entry of the flat vector at every point, one entry after another, and the log Jacobians.
+    pub fn columns(&self, points: &[f64]) -> (Vec<f64>, Vec<f64>) {
+        let count = points.len() / self.axes.len();
+        let mut columns = self.tape.columns(Columns::by_column(points, count), &[]);
+        let log_jacobians = columns.split_off(self.space.width() * count);
+        (columns, log_jacobians)
+    }
+
+    /// The flat vector at one point. An infinite coordinate gives the end of its domain.
+    pub fn point(&self, x: &[f64]) -> Vec<f64> {
+        let mut u = self.columns(x).0;
+        for Placed { domain, entry, axis } in self.space.placed() {
+            match domain {
+                Domain::Interval(lower, upper) if x[axis].is_infinite() => {
+                    u[entry] = if x[axis] < 0.0 { lower } else { upper }
+                }
+                _ => u[entry] = domain.wrap(u[entry]),
+            }
+        }
+        u
     }
 }

@@ -93,6 +93,11 @@ impl<'a> Columns<'a> {
         self.values[item * self.item_stride + column * self.column_stride]
     }
 
+    /// The same items without their first columns.
+    pub fn skipping(&self, columns: usize) -> Self {
+        Self { values: &self.values[columns * self.column_stride..], ..*self }
+    }
+
     /// The items in this range.
     pub fn slice(&self, items: Range<usize>) -> Self {
         let start = (items.start * self.item_stride).min(self.values.len());

@@ -13,6 +13,8 @@ pub struct Compiled {
     description: OnceLock<String>,
     log_density: LazyTape,
     log_density_by_member: LazyTape,
+    log_likelihood: LazyTape,
+    log_likelihood_by_member: LazyTape,
     violation: LazyTape,
     excess: LazyTape,
     recentred: LazyTape,
@@ -43,6 +45,18 @@ pub struct Pooled {
     pub log_base: Vec<f64>,
 }
 
+impl Pooled {
+    pub fn joined(parts: Vec<Self>) -> Self {
+        let join =
+            |field: fn(&Self) -> &[f64]| parts.iter().map(field).collect::<Vec<_>>().concat();
+        Self {
+            n: join(|part| &part.n),
+            summaries: join(|part| &part.summaries),
+            log_base: join(|part| &part.log_base),
+        }
+    }
+}
+
 impl Compiled {
     pub fn new(family: Arc<dyn Family>) -> Arc<Self> {
         let lazy = LazyTape::default;
@@ -52,6 +66,8 @@ impl Compiled {
             description: OnceLock::new(),
             log_density: lazy(),
             log_density_by_member: lazy(),
+            log_likelihood: lazy(),
+            log_likelihood_by_member: lazy(),
             violation: lazy(),
             excess: lazy(),
             recentred: lazy(),
@@ -81,6 +97,28 @@ impl Compiled {
             self.sizes.parameters,
             self.sizes.width,
             |_, parameters, y| Ok(vec![log_density(&*self.family, y, parameters)]),
+        )
+    }
+
+    /// The log likelihood less its base measure, with a size and a summary as points and members as rows.
+    pub fn log_likelihood(&self) -> Result<&Tape> {
+        self.log_likelihood.get(
+            1 + self.sizes.summary(),
+            self.sizes.parameters,
+            |_, data, parameters| {
+                Ok(vec![data[0] * self.family.log_likelihood(parameters, &data[1..])])
+            },
+        )
+    }
+
+    /// The same, with members as points.
+    pub fn log_likelihood_by_member(&self) -> Result<&Tape> {
+        self.log_likelihood_by_member.get(
+            self.sizes.parameters,
+            1 + self.sizes.summary(),
+            |_, parameters, data| {
+                Ok(vec![data[0] * self.family.log_likelihood(parameters, &data[1..])])
+            },
         )
     }
 

@@ -64,7 +64,7 @@ impl Custom {
             tape.columns_into(Columns::by_item(y, 1), &theta, out);
             Ok(())
         };
-        Numeric::new(self.support, Arc::new(log_density))
+        Numeric::new(self.support, 0.0, Arc::new(log_density))
     }
 }
 

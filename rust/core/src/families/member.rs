@@ -44,6 +44,7 @@ impl Member {
             let copy = Self::new(self.compiled.clone(), self.parameters.clone());
             Numeric::new(
                 self.support()[0],
+                0.0,
                 Arc::new(move |points: &[f64], out: &mut [f64]| copy.log_density(points, out)),
             )
         };

@@ -3,12 +3,12 @@
 use std::f64::consts::PI;
 use std::sync::Arc;
 
-use crate::expression::{Columns, Tape};
 use crate::integration::{self, Axis, Integral, LogDensity, Mode, Survey, Tabulated};
 use crate::interface::{Probability, Support};
 use crate::numerics::elementary::{exp_shifted, largest};
 use crate::numerics::random::{self, Rng};
-use crate::space::{Domain, Space};
+use crate::numerics::small;
+use crate::space::{Charted, Domain, Space};
 use crate::{Result, fail};
 
 /// Writes the log density at points that are stored one after another.
@@ -16,10 +16,7 @@ pub type Pointwise<'a> = dyn Fn(&[f64], &mut [f64]) -> Result<()> + Send + Sync 
 
 /// A density of continuous observations, carried onto the axes of a chart.
 pub struct SampleSpace<'a> {
-    space: Space,
-    axes: Vec<Axis>,
-    /// An observation, and then the log Jacobian.
-    chart: Tape,
+    charted: Charted,
     log_density: Arc<Pointwise<'a>>,
 }
 
@@ -33,30 +30,24 @@ impl<'a> SampleSpace<'a> {
             support.iter().map(domain).collect(),
             vec!["the observation".into(); support.len()],
         )?;
-        let chart = Tape::build(support.len(), 0, |graph, x, _| {
-            let chart = space.chart(graph, x);
-            Ok([chart.u, vec![graph.sum(chart.log_jacobians)]].concat())
-        })?;
-        Ok(Self { axes: space.axes(), space, chart, log_density })
+        Ok(Self { charted: Charted::new(space)?, log_density })
     }
 
     /// The observations at some points, one after another, and the log Jacobian at each.
     pub fn observations(&self, points: &[f64]) -> (Vec<f64>, Vec<f64>) {
-        let (dim, count) = (self.axes.len(), points.len() / self.axes.len());
-        let mut columns = self.chart.columns(Columns::by_column(points, count), &[]);
-        let log_jacobians = columns.split_off(dim * count);
-        ((0..dim * count).map(|k| columns[k % dim * count + k / dim]).collect(), log_jacobians)
+        let (columns, log_jacobians) = self.charted.columns(points);
+        (small::transposed(&columns, self.dim()), log_jacobians)
     }
 
     /// A place to start a search from.
     pub fn hint(&self, observation: &[f64]) -> Mode {
-        Mode::guess(&self.axes, self.space.coordinates(observation))
+        Mode::guess(&self.charted.axes, self.charted.space.coordinates(observation))
     }
 }
 
 impl LogDensity for SampleSpace<'_> {
     fn axes(&self) -> &[Axis] {
-        &self.axes
+        &self.charted.axes
     }
 
     fn evaluate(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
@@ -89,8 +80,8 @@ pub enum Numeric {
 /// Tails are accurate, in relative terms, down to this mass.
 const LEAST_TAIL: f64 = 1e-20;
 
-fn check_total(total: f64) -> Result<()> {
-    if (total - 1.0).abs() > 1e-6 || total.is_nan() {
+fn check_total(total: f64, tolerance: f64) -> Result<()> {
+    if (total - 1.0).abs() > 1e-6 + 10.0 * tolerance || total.is_nan() {
         fail!(
             Invalid,
             "the density has a total mass of {total}, not 1; check its normalising constant and its support"
@@ -100,21 +91,37 @@ fn check_total(total: f64) -> Result<()> {
 }
 
 impl Numeric {
-    pub fn new(support: Support, log_density: Arc<Pointwise<'static>>) -> Result<Self> {
+    /// `tolerance` is the error of the density itself.
+    pub fn new(
+        support: Support,
+        tolerance: f64,
+        log_density: Arc<Pointwise<'static>>,
+    ) -> Result<Self> {
         if support.is_discrete() {
-            return Self::discrete(support.bounds(), &*log_density);
+            return Self::discrete(support.bounds(), tolerance, &*log_density);
         }
         let density = SampleSpace::new(&[support], log_density)?;
         let Some(survey) = Survey::new(&density, vec![])? else {
             fail!(Invalid, "the density is zero wherever it was tried")
         };
-        let table = integration::marginal(&density, &survey, 2e-8, 0, 0.0, LEAST_TAIL)?;
-        check_total(table.log_mass.exp())?;
+        let table = integration::marginal(
+            &density,
+            &survey,
+            (4.0 * tolerance).max(1e-9),
+            0,
+            0.0,
+            LEAST_TAIL,
+        )?;
+        check_total(table.log_mass.exp(), tolerance)?;
         Ok(Self::Continuous { density, survey, table })
     }
 
     /// Widens a window about the likeliest value until its ends are negligible and it holds all the mass.
-    pub fn discrete((lower, upper): (f64, f64), log_density: &Pointwise) -> Result<Self> {
+    fn discrete(
+        (lower, upper): (f64, f64),
+        tolerance: f64,
+        log_density: &Pointwise,
+    ) -> Result<Self> {
         let at = |values: &[f64]| {
             let mut logs = vec![0.0; values.len()];
             log_density(values, &mut logs).map(|()| logs)
@@ -142,10 +149,14 @@ impl Numeric {
             let total: f64 = masses.iter().sum();
             let closed = (first == lower || masses[0] * reach < LEAST_TAIL)
                 && (last == upper || masses[masses.len() - 1] * reach < LEAST_TAIL);
-            if !closed || (total < 1.0 - 1e-6 && reach < 1e5 && (first, last) != (lower, upper)) {
+            if !closed
+                || (total < 1.0 - 1e-6 - 10.0 * tolerance
+                    && reach < 1e5
+                    && (first, last) != (lower, upper))
+            {
                 continue;
             }
-            check_total(total)?;
+            check_total(total, tolerance)?;
             masses.iter_mut().for_each(|mass| *mass /= total);
             let mut tails = vec![Probability::below(1.0); masses.len()];
             (1..masses.len()).rev().for_each(|k| tails[k - 1].above = tails[k].above + masses[k]);
@@ -162,11 +173,13 @@ impl Numeric {
 
     pub fn tails(&self, y: f64) -> Probability {
         match self {
-            Self::Continuous { density, table, .. } => match density.space.domains[0].bounds() {
-                (lower, _) if y <= lower => Probability::below(0.0),
-                (_, upper) if y >= upper => Probability::above(0.0),
-                _ => table.tails(density.space.coordinates(&[y])[0]).into(),
-            },
+            Self::Continuous { density, table, .. } => {
+                match density.charted.space.domains[0].bounds() {
+                    (lower, _) if y <= lower => Probability::below(0.0),
+                    (_, upper) if y >= upper => Probability::above(0.0),
+                    _ => table.tails(density.charted.space.coordinates(&[y])[0]).into(),
+                }
+            }
             Self::Discrete { first, .. } if y < *first => Probability::below(0.0),
             Self::Discrete { first, tails, .. } => {
                 tails[((y - first) as usize).min(tails.len() - 1)]

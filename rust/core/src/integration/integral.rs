@@ -27,6 +27,7 @@ impl Scheme {
     }
 }
 
+#[derive(Clone)]
 pub struct Integral {
     pub survey: Survey,
     pub table: Table,
@@ -87,7 +88,11 @@ impl Integral {
     }
 
     /// The first function whose mean is infinite, with the tail that makes it so.
-    fn divergence(&self, origins: &[f64], features: &Features) -> Result<Option<(usize, &Tail)>> {
+    pub fn divergence(
+        &self,
+        origins: &[f64],
+        features: &Features,
+    ) -> Result<Option<(usize, &Tail)>> {
         // Each probe is read on both sides of its ridge, where a function may be larger than on it.
         let probes = || {
             self.survey

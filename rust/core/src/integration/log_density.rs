@@ -40,7 +40,7 @@ impl Axis {
     }
 
     /// The widest that a peak is taken to be.
-    pub(super) fn widest(&self) -> f64 {
+    pub fn widest(&self) -> f64 {
         match self.scale {
             Scale::Linear => 1e58,
             Scale::Logarithmic => 3.0,

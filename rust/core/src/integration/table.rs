@@ -14,6 +14,7 @@ use crate::{Result, vectorized};
 /// Nodes handled at a time, give or take one group.
 const RUN: usize = 2048;
 
+#[derive(Clone)]
 pub(super) enum Nodes {
     /// One axis after another.
     Stored(Vec<f64>),
@@ -29,6 +30,7 @@ pub(super) struct Group {
     pub parent: usize,
 }
 
+#[derive(Clone)]
 pub struct Table {
     nodes: Nodes,
     /// The weights sum to one.
@@ -236,6 +238,27 @@ impl Table {
     /// `describe` writes, followed by `features` functions whose means are wanted. Returns for each
     /// case the log of the mean likelihood, with its absolute error, and then the features' means.
     pub fn reweighted(
+        &self,
+        log_likelihood: &Tape,
+        cases: Columns,
+        inputs: usize,
+        features: usize,
+        describe: &Features,
+    ) -> Result<Vec<Expectation>> {
+        // Each case keeps a sum for every group of nodes until the last run is done.
+        let share = ((1 << 19) / (self.levels[0].len() * (1 + features)))
+            .next_multiple_of(LANES)
+            .clamp(LANES, 512);
+        let mut out = vec![Expectation::default(); cases.count() * (1 + features)];
+        threads::for_each(out.chunks_mut(share * (1 + features)).enumerate(), |(part, out)| {
+            let some = cases.slice(part * share..cases.count().min((part + 1) * share));
+            self.reweight_some(log_likelihood, some, inputs, features, describe)
+                .map(|found| out.copy_from_slice(&found))
+        })?;
+        Ok(out)
+    }
+
+    fn reweight_some(
         &self,
         log_likelihood: &Tape,
         cases: Columns,

@@ -40,8 +40,25 @@ impl Support {
         }
     }
 
+    pub fn contains(self, y: f64) -> bool {
+        let (lower, upper) = self.bounds();
+        y.is_finite()
+            && (self == Self::Circle || (lower..=upper).contains(&y))
+            && (!self.is_discrete() || y == y.floor())
+    }
+
     pub fn is_discrete(self) -> bool {
         matches!(self, Self::Integers(..))
+    }
+}
+
+impl std::fmt::Display for Support {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Interval(lower, upper) => write!(f, "the numbers between {lower} and {upper}"),
+            Self::Integers(lower, upper) => write!(f, "the whole numbers from {lower} to {upper}"),
+            Self::Circle => f.write_str("the angles"),
+        }
     }
 }
 

@@ -61,6 +61,14 @@ pub fn ln_determinant(lower: &[f64], dim: usize) -> f64 {
     lower.iter().step_by(dim + 1).map(|pivot| pivot.ln()).sum()
 }
 
+/// The transpose of a matrix with this many rows.
+pub fn transposed(matrix: &[f64], rows: usize) -> Vec<f64> {
+    let columns = matrix.len() / rows.max(1);
+    let mut out = Vec::with_capacity(matrix.len());
+    (0..columns).for_each(|column| out.extend(matrix[column..].iter().step_by(columns)));
+    out
+}
+
 #[inline]
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()

@@ -1,0 +1,317 @@
+//! The posterior of a curved model, by numerical integration.
+
+use std::sync::Arc;
+
+use super::batch::Shared;
+use super::model::Curved;
+use super::predictive::Predictive;
+use super::prior::{Kind, Prepared};
+use super::starts::Starts;
+use super::statistic::Rows;
+use super::target::Target;
+use crate::expression::Columns;
+use crate::families::Member;
+use crate::inference::{ParameterPosterior, normaliser};
+use crate::integration::{Accuracy, Integral, Mode, Scheme, Survey};
+use crate::interface::{
+    Bayes, Densities, Density, EachDensity, EachPosterior, Estimate, Method, Model, Options,
+    Posterior, Posteriors, Prediction, Statistic, Statistics,
+};
+use crate::numerics::small;
+use crate::{Result, cached, fail};
+
+#[derive(Clone)]
+pub(super) struct CurvedBayes {
+    pub model: Arc<Curved>,
+    pub prepared: Arc<Prepared>,
+}
+
+impl CurvedBayes {
+    pub fn integrate(
+        &self,
+        statistic: Statistic,
+        start: Option<&[f64]>,
+        scheme: Scheme,
+        accuracy: Accuracy,
+    ) -> Result<CurvedPosterior> {
+        let (model, prepared) = (&*self.model, &*self.prepared);
+        let rows = model.rows(&statistic);
+        let (target, starts) =
+            (Target::new(model, prepared, &rows, true)?, Starts { model, prepared, rows: &rows });
+        let mut hints = if prepared.dim() > 1 { starts.global(1)? } else { vec![] };
+        if let Some(start) = start {
+            hints.extend(starts.local(start)?);
+            hints.push(Mode::guess(&prepared.axes, prepared.charted.space.coordinates(start)));
+        }
+        let survey = Survey::new(&target, hints)?.ok_or_else(|| model.why_nowhere(&rows))?;
+        let parameters = ParameterPosterior::new(
+            prepared.charted.clone(),
+            Integral::new(&target, survey, scheme, accuracy)?,
+        );
+        Ok(CurvedPosterior {
+            model: self.model.clone(),
+            prepared: self.prepared.clone(),
+            statistic,
+            rows,
+            parameters,
+        })
+    }
+}
+
+impl Bayes for CurvedBayes {
+    fn prior_name(&self) -> Option<&'static str> {
+        match self.prepared.kind {
+            Kind::Jeffreys => Some("Jeffreys"),
+            Kind::FlatLogScale(_) => Some("FlatLogScale"),
+            _ => None,
+        }
+    }
+
+    fn posterior(
+        self: Arc<Self>,
+        statistic: Statistic,
+        options: &Options,
+    ) -> Result<Arc<dyn Posterior>> {
+        let (scheme, accuracy) = ParameterPosterior::plan(options, self.prepared.dim())?;
+        Ok(Arc::new(self.integrate(statistic, options.start.as_deref(), scheme, accuracy)?))
+    }
+
+    fn posteriors(
+        self: Arc<Self>,
+        statistics: Arc<Statistics>,
+        options: &Options,
+    ) -> Result<Arc<dyn Posteriors>> {
+        let (scheme, accuracy) = ParameterPosterior::plan(options, self.prepared.dim())?;
+        // Independent data enter through a few numbers, so similar data sets can share their nodes.
+        if self.model.covariates == 0 && scheme == Scheme::Quadrature && statistics.count > 8 {
+            return Ok(Arc::new(Shared::new(
+                (*self).clone(),
+                statistics,
+                options.start.clone(),
+                accuracy,
+            )?));
+        }
+        Ok(Arc::new(EachPosterior::new(statistics.count, |set| {
+            self.clone().posterior(statistics.get(set)?, options)
+        })?))
+    }
+}
+
+pub struct CurvedPosterior {
+    pub model: Arc<Curved>,
+    pub prepared: Arc<Prepared>,
+    statistic: Statistic,
+    rows: Rows,
+    pub parameters: ParameterPosterior,
+}
+
+/// Rows of covariates whose means are found together.
+const ROWS_AT_A_TIME: usize = 64;
+
+impl CurvedPosterior {
+    pub fn target(&self) -> Result<Target<'_>> {
+        Target::new(&self.model, &self.prepared, &self.rows, true)
+    }
+
+    pub fn integral(&self) -> &Integral {
+        &self.parameters.integral
+    }
+
+    /// The family's parameters at some points, one parameter after another.
+    pub fn members(&self, points: &[f64], given: &[f64]) -> Result<Vec<f64>> {
+        Ok(self
+            .prepared
+            .members(&self.model)?
+            .columns(Columns::by_column(points, points.len() / self.prepared.dim()), given))
+    }
+
+    /// The locations of the member at the main mode, about which others' spreads are measured.
+    pub(super) fn centre(&self, given: &[f64]) -> Result<Vec<f64>> {
+        let locations = self.model.compiled.sizes.locations;
+        let mut centre = self
+            .prepared
+            .moments(&self.model)?
+            .at(&self.integral().table.centre, &[&vec![1.0; locations], given].concat());
+        centre.truncate(locations);
+        Ok(centre)
+    }
+
+    /// The summary of the predictive distribution at each row of covariates, one after another.
+    pub(super) fn summaries(&self, given: &[f64], count: usize) -> Result<Vec<f64>> {
+        let (model, target, tape) =
+            (&*self.model, self.target()?, self.prepared.moments(&self.model)?);
+        let (size, locations) = (model.compiled.sizes.summary(), model.compiled.sizes.locations);
+        let some = |part: usize| {
+            let range = part * ROWS_AT_A_TIME..count.min((part + 1) * ROWS_AT_A_TIME);
+            let length = locations + model.covariates;
+            let mut rows: Vec<f64> = range
+                .clone()
+                .flat_map(|row| {
+                    std::iter::repeat_n(1.0, locations)
+                        .chain(given[row * model.covariates..][..model.covariates].iter().copied())
+                })
+                .collect();
+            let moments = |points: &[f64], rows: &[f64], out: &mut [f64]| {
+                let points = Columns::by_column(points, points.len() / self.prepared.dim());
+                tape.run(points, Columns::by_item(rows, length), |block| {
+                    for (row, output) in block
+                        .rows
+                        .clone()
+                        .flat_map(|row| (0..size).map(move |output| (row, output)))
+                    {
+                        block.copy(
+                            output,
+                            row - block.rows.start,
+                            &mut out[(row * size + output) * points.count()..]
+                                [block.points.clone()],
+                        );
+                    }
+                });
+            };
+            let mut centres = vec![0.0; range.len() * size];
+            moments(&self.integral().table.centre, &rows, &mut centres);
+            rows.chunks_mut(length)
+                .zip(centres.chunks(size))
+                .for_each(|(row, centre)| row[..locations].copy_from_slice(&centre[..locations]));
+            let name = |k: usize| match model.covariates {
+                0 => "the posterior mean of eta".into(),
+                _ => {
+                    format!("the posterior mean of eta at row {} of given", range.start + k / size)
+                }
+            };
+            let means = self.integral().means(
+                &target,
+                centres.len(),
+                &|points, out| {
+                    moments(points, &rows, out);
+                    Ok(())
+                },
+                &name,
+            )?;
+            let both: Vec<f64> = means
+                .chunks(size)
+                .zip(rows.chunks(length))
+                .flat_map(|(mean, row)| mean.iter().chain(&row[..locations]))
+                .copied()
+                .collect();
+            Ok(small::transposed(
+                &model
+                    .compiled
+                    .recentred()?
+                    .columns(Columns::by_item(&both, size + locations), &[]),
+                size,
+            ))
+        };
+        Ok(crate::numerics::threads::map(count.div_ceil(ROWS_AT_A_TIME), some)?.concat())
+    }
+
+    /// The extended plug-in at each row of covariates.
+    pub(super) fn extended(&self, given: &[f64], count: usize) -> Result<Vec<Arc<Member>>> {
+        let (compiled, width) = (&self.model.compiled, self.model.covariates);
+        let member = |(row, summary): (usize, &[f64])| {
+            let nearby =
+                self.members(&self.integral().table.centre, &given[row * width..][..width])?;
+            Ok(Arc::new(Member::new(compiled.clone(), compiled.member_with(summary, &nearby)?)))
+        };
+        self.summaries(given, count)?
+            .chunks(compiled.sizes.summary())
+            .enumerate()
+            .map(member)
+            .collect()
+    }
+
+    /// At each row of the data, for a conditional model.
+    fn eta_mean(&self) -> Result<Vec<f64>> {
+        let (model, start) = (&*self.model, 1 + self.model.row_summary());
+        let given: Vec<f64> = match model.covariates {
+            0 => vec![],
+            width => self
+                .statistic
+                .summary
+                .chunks(start + width)
+                .flat_map(|record| &record[start..])
+                .copied()
+                .collect(),
+        };
+        let summaries =
+            self.summaries(&given, given.len().checked_div(model.covariates).unwrap_or(1))?;
+        let etas = model
+            .compiled
+            .expectation()?
+            .columns(Columns::by_item(&summaries, model.compiled.sizes.summary()), &[]);
+        Ok(small::transposed(&etas, model.compiled.sizes.statistic))
+    }
+
+    /// The log of the prior's total mass.
+    pub(super) fn log_prior_mass(&self) -> Result<f64> {
+        let integrate = || {
+            let hints = self
+                .integral()
+                .survey
+                .main_modes()
+                .iter()
+                .map(|mode| Mode::guess(&self.prepared.axes, mode.x.clone()));
+            match Integral::of(
+                &Target::new(&self.model, &self.prepared, &self.rows, false)?,
+                hints.collect(),
+            )? {
+                Some(integral) => Ok(integral.table.log_mass),
+                None => fail!(Convergence, "the prior could not be integrated"),
+            }
+        };
+        match &self.prepared.kind {
+            Kind::User(own) => own.log_mass(),
+            _ if self.model.covariates == 0 => {
+                normaliser(cached(&self.prepared.log_mass, integrate).copied())
+            }
+            _ => normaliser(integrate()),
+        }
+    }
+}
+
+impl Posterior for CurvedPosterior {
+    fn method(&self) -> Method {
+        self.parameters.method()
+    }
+
+    fn estimate(&self, which: Estimate) -> Result<Vec<f64>> {
+        let table = &self.integral().table;
+        match which {
+            Estimate::Mean => self.parameters.mean(&self.target()?),
+            Estimate::Covariance => self.parameters.covariance(&self.target()?),
+            Estimate::Mode => self.parameters.mode(&self.target()?),
+            Estimate::Quantile(level) => self.parameters.quantile(&self.target()?, level),
+            Estimate::EtaMean => self.eta_mean(),
+            Estimate::LogEvidence => {
+                Ok(vec![table.log_mass - self.log_prior_mass()? + self.statistic.known_log_base()?])
+            }
+            Estimate::Error => Ok(vec![table.error]),
+        }
+    }
+
+    fn sample(&self, seed: u64, out: &mut [f64]) -> Result<()> {
+        self.parameters.sample(&self.target()?, seed, out)
+    }
+
+    fn density(self: Arc<Self>, kind: Prediction, given: &[f64]) -> Result<Arc<dyn Density>> {
+        match kind {
+            Prediction::Plugin => self.model.density(&self.estimate(Estimate::Mean)?, given),
+            Prediction::Extended => Ok(self.extended(given, 1)?.swap_remove(0)),
+            Prediction::Bayes => Ok(Arc::new(Predictive::new(self, given)?)),
+            Prediction::Mean => Prediction::no_mean_curve(),
+        }
+    }
+
+    fn densities(
+        self: Arc<Self>,
+        kind: Prediction,
+        given: &[f64],
+        rows: usize,
+    ) -> Result<Arc<dyn Densities>> {
+        if kind != Prediction::Extended {
+            return EachDensity::for_rows(given, rows, |row| self.clone().density(kind, row));
+        }
+        let members = self.extended(given, rows)?;
+        Ok(EachDensity::shared(rows, move |row| Ok(members[row].clone())))
+    }
+}

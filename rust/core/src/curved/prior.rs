@@ -1,0 +1,175 @@
+//! A model's tapes under one prior, on the axes of the space that the prior leaves.
+
+use std::sync::{Arc, OnceLock};
+
+use super::information::{Layout, axis_directions, whitened_jacobian};
+use super::model::Curved;
+use super::noise::Noise;
+use crate::expression::{Expr, Graph, LazyTape, Tape};
+use crate::families::Exprs;
+use crate::inference::UserPrior;
+use crate::integration::Axis;
+use crate::interface::{Callback, Prior};
+use crate::space::{Chart, Charted};
+use crate::{Result, fail};
+
+pub(super) enum Kind {
+    /// No prior and no Jacobian: the likelihood itself.
+    None,
+    Jeffreys,
+    FlatLogScale(Noise),
+    User(UserPrior),
+}
+
+pub struct Prepared {
+    pub(super) kind: Kind,
+    pub charted: Arc<Charted>,
+    pub(super) axes: Vec<Axis>,
+    pub(super) callbacks: Vec<(usize, Callback)>,
+    pub(super) has_breaks: bool,
+    /// For independent data, under a prior that comes from the metric.
+    pub(super) log_mass: OnceLock<Result<f64>>,
+    /// The prior alone, and with the likelihood.
+    targets: [LazyTape; 2],
+    pub(super) scoring: [LazyTape; 2],
+    members: LazyTape,
+    moments: LazyTape,
+}
+
+impl Prepared {
+    pub(super) fn new(model: &Curved, prior: Option<&Prior>) -> Result<Self> {
+        let kind = match prior {
+            None => Kind::None,
+            Some(Prior::Jeffreys) => Kind::Jeffreys,
+            Some(Prior::Default) => model.noise()?.map_or(Kind::Jeffreys, Kind::FlatLogScale),
+            Some(prior) => match (UserPrior::new(&model.space, prior)?, prior) {
+                (Some(own), _) => Kind::User(own),
+                _ => match model.noise()? {
+                    Some(noise) => Kind::FlatLogScale(noise),
+                    None => fail!(
+                        Invalid,
+                        "FlatLogScale needs a parameter that only scales a normal's noise, and the model has none"
+                    ),
+                },
+            },
+        };
+        let (space, callbacks, has_breaks) = match &kind {
+            Kind::User(own) => (own.space.clone(), own.callbacks(), own.has_breaks()),
+            _ => (model.space.clone(), vec![], false),
+        };
+        Ok(Self {
+            kind,
+            axes: model.axes(&space),
+            charted: Arc::new(Charted::new(space)?),
+            callbacks,
+            has_breaks: has_breaks || model.has_breaks,
+            log_mass: OnceLock::new(),
+            targets: Default::default(),
+            scoring: Default::default(),
+            members: LazyTape::default(),
+            moments: LazyTape::default(),
+        })
+    }
+
+    pub(super) fn dim(&self) -> usize {
+        self.axes.len()
+    }
+
+    pub(super) fn chart<'g>(&self, graph: &'g Graph, x: &[Expr<'g>]) -> Chart<'g> {
+        self.charted.space.chart(graph, x)
+    }
+
+    /// The tape of a [`super::target::Target`], with coordinates as points. Its outputs are the log
+    /// likelihood per unit weight, the prior's plain term, the callbacks' arguments and the Jacobian.
+    pub(super) fn target(&self, model: &Curved, with_likelihood: bool) -> Result<(&Tape, Layout)> {
+        let family = &*model.compiled.family;
+        let tape = self.targets[usize::from(with_likelihood)].get(
+            self.dim(),
+            model.row_summary() + model.covariates,
+            |graph, x, row| {
+                let (Chart { mut u, log_jacobians }, (summary, given)) =
+                    (self.chart(graph, x), model.split_row(graph, row));
+                let parameters = model.parameters(graph, &u, given);
+                let log_likelihood = if with_likelihood {
+                    family.log_likelihood(&parameters, &summary)
+                } else {
+                    graph.constant(0.0)
+                };
+                let mut outputs =
+                    vec![family.violation(&parameters).select(f64::NEG_INFINITY, log_likelihood)];
+                match &self.kind {
+                    Kind::None => outputs.push(graph.constant(0.0)),
+                    Kind::User(own) => {
+                        outputs.push(own.log_density(graph, &u) + graph.sum(log_jacobians));
+                        outputs.extend(self.callbacks.iter().map(|(entry, _)| u[*entry]));
+                    }
+                    Kind::Jeffreys => {
+                        outputs.push(graph.constant(0.0));
+                        outputs.extend(whitened_jacobian(
+                            graph,
+                            family,
+                            &parameters,
+                            &axis_directions(x, None),
+                        )?);
+                    }
+                    Kind::FlatLogScale(noise) => {
+                        let log_noise = model.log_noise(graph, *noise, u[noise.entry])?;
+                        outputs.push(graph.derivatives(&[log_noise], x[noise.axis])[0].abs().ln());
+                        u[noise.entry] = graph.constant(noise.unit);
+                        outputs.extend(whitened_jacobian(
+                            graph,
+                            family,
+                            &model.parameters(graph, &u, given),
+                            &axis_directions(x, Some(noise.axis)),
+                        )?);
+                    }
+                }
+                Ok(outputs)
+            },
+        )?;
+        let dim = match self.kind {
+            Kind::Jeffreys => self.dim(),
+            Kind::FlatLogScale(_) => self.dim() - 1,
+            _ => 0,
+        };
+        Ok((
+            tape,
+            Layout {
+                sums: 1,
+                jacobian_start: 2 + self.callbacks.len(),
+                outputs: tape.outputs(),
+                dim,
+            },
+        ))
+    }
+
+    /// The family's parameters, with coordinates as points and covariates as rows.
+    pub fn members(&self, model: &Curved) -> Result<&Tape> {
+        self.members.get(self.dim(), model.covariates, |graph, x, given| {
+            Ok(model.parameters(graph, &self.chart(graph, x).u, given))
+        })
+    }
+
+    /// A member's summary about a centre, with coordinates as points. A row is the centre and then
+    /// the covariates.
+    pub fn moments(&self, model: &Curved) -> Result<&Tape> {
+        let locations = model.compiled.sizes.locations;
+        self.moments.get(self.dim(), locations + model.covariates, |graph, x, row| {
+            let parameters = model.parameters(graph, &self.chart(graph, x).u, &row[locations..]);
+            Ok(model.compiled.moments_about(&parameters, &row[..locations]))
+        })
+    }
+}
+
+impl Curved {
+    /// The whole summary of a row, and its covariates.
+    pub(super) fn split_row<'a, 'g>(
+        &self,
+        graph: &'g Graph,
+        row: &'a [Expr<'g>],
+    ) -> (Exprs<'g>, &'a [Expr<'g>]) {
+        let (mut summary, given) = (row[..self.row_summary()].to_vec(), &row[self.row_summary()..]);
+        summary.resize(self.compiled.sizes.summary(), graph.constant(0.0));
+        (summary, given)
+    }
+}

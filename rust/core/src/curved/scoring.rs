@@ -1,0 +1,278 @@
+//! Fisher scoring with Levenberg-Marquardt damping, from many starts at once.
+//!
+//! Each run is a SIMD lane. Where one parameter only scales a normal's noise it is left out, and the
+//! rest is least squares, whose path does not depend on that scale.
+
+use super::information::{Layout, Totals, axis_directions, whitened_jacobian};
+use super::model::Curved;
+use super::prior::Prepared;
+use super::statistic::Rows;
+use crate::Result;
+use crate::expression::{Columns, Tape};
+use crate::integration::{Axis, Scale};
+use crate::numerics::{small, threads};
+
+/// The log likelihood at a point, its gradient, and the lower factor of the Fisher information.
+#[derive(Clone, Default)]
+pub(super) struct Score {
+    pub value: f64,
+    pub gradient: Vec<f64>,
+    pub lower: Vec<f64>,
+}
+
+/// Fills a score for each point, from a tape whose outputs are a value, its gradient and a Jacobian.
+pub(super) fn score(tape: &Tape, dim: usize, points: Columns, rows: &Rows, scores: &mut [Score]) {
+    let mut totals = Totals::new(
+        Layout { sums: 1 + dim, jacobian_start: 1 + dim, outputs: tape.outputs(), dim },
+        points.count(),
+    );
+    tape.run(points, rows.columns(), |block| {
+        totals.add(block, &rows.weights, 1.0);
+        for (point, score) in scores[block.points.clone()]
+            .iter_mut()
+            .enumerate()
+            .filter(|_| block.rows.end == rows.count())
+        {
+            score.value = totals.sum(point, 0);
+            score.gradient.clear();
+            score.gradient.extend((1..=dim).map(|k| totals.sum(point, k)));
+            score.lower.resize(dim * dim, 0.0);
+            totals.factor(point, &mut score.lower);
+        }
+    });
+}
+
+/// How a run is damped. No one way suits every problem, and lanes are free.
+#[derive(Clone, Copy)]
+pub(super) struct Damping {
+    pub start: f64,
+    /// The share of a parameter's largest scale so far that is kept at each step. Keeping it stops a
+    /// parameter from running away once the data no longer see it.
+    pub memory: f64,
+    /// Whether steps are held back in proportion to each parameter's own size.
+    pub relative: bool,
+}
+
+pub(super) struct Run {
+    pub x: Vec<f64>,
+    pub score: Score,
+    style: Damping,
+    damping: f64,
+    growth: f64,
+    scales: Vec<f64>,
+    /// The gain that the last proposal promised.
+    promised: f64,
+    active: bool,
+}
+
+impl Run {
+    pub fn new(x: Vec<f64>, style: Damping) -> Self {
+        let score = Score { value: f64::NEG_INFINITY, ..Score::default() };
+        Self {
+            scales: vec![0.0; x.len()],
+            x,
+            score,
+            style,
+            damping: style.start,
+            growth: 2.0,
+            promised: 0.0,
+            active: true,
+        }
+    }
+
+    /// Writes the next point to try. `work` has room for a square and two vectors.
+    fn propose(&mut self, axes: &[Axis], work: &mut [f64], out: &mut Vec<f64>) {
+        let dim = axes.len();
+        let (lower, work) = work.split_at_mut(dim * dim);
+        let (step, weights) = work.split_at_mut(dim);
+        lower.copy_from_slice(&self.score.lower);
+        weights.copy_from_slice(&self.scales);
+        if self.style.relative {
+            let size = |k: usize| {
+                if axes[k].scale == Scale::Linear && self.x[k] != 0.0 {
+                    self.x[k].abs()
+                } else {
+                    1.0
+                }
+            };
+            let largest = (0..dim).map(|k| self.scales[k] * size(k)).fold(0.0, f64::max);
+            (0..dim).for_each(|k| weights[k] = largest / size(k));
+        }
+        for (k, weight) in weights.iter().enumerate() {
+            step.fill(0.0);
+            step[k] = (self.damping.sqrt() * weight).max(1e-140);
+            small::add_outer(lower, step);
+        }
+        step.copy_from_slice(&self.score.gradient);
+        small::solve_lower(lower, step);
+        small::solve_transposed(lower, step);
+        for ((step, axis), x) in step.iter_mut().zip(axes).zip(&self.x) {
+            let longest = if axis.scale == Scale::Linear { f64::MAX } else { axis.widest() };
+            *step = (x + step.clamp(-longest, longest)).clamp(-axis.limit(), axis.limit()) - x;
+            out.push(x + *step);
+        }
+        self.promised =
+            small::dot(step, &self.score.gradient) - 0.5 * self.score.squared_length(step);
+    }
+
+    /// Takes the trial point if it is better, and adjusts the damping as Nielsen does.
+    fn judge(&mut self, x: &[f64], trial: &mut Score, negligible: f64) {
+        let gain = trial.value - self.score.value;
+        let is_first = self.score.gradient.is_empty();
+        if gain > 0.0 && trial.gradient.iter().chain(&trial.lower).all(|value| value.is_finite()) {
+            std::mem::swap(&mut self.score, trial);
+            self.x.copy_from_slice(x);
+            for (scale, row) in self.scales.iter_mut().zip(self.score.lower.chunks(x.len())) {
+                *scale = small::dot(row, row).sqrt().max(self.style.memory * *scale);
+            }
+            if !is_first {
+                let agreement = (gain / self.promised.abs()).min(1.0);
+                self.active = gain.max(self.promised) > negligible
+                    || (self.damping > 1e-9 && agreement > 0.9);
+                (self.damping, self.growth) = (
+                    (self.damping * (1.0 - (2.0 * agreement - 1.0).powi(3)).max(0.1)).max(1e-30),
+                    2.0,
+                );
+            }
+        } else {
+            (self.damping, self.growth) =
+                (self.damping.max(1e-14) * self.growth, 2.0 * self.growth);
+            self.active =
+                !is_first && self.growth < 1e6 && !(0.0..=negligible).contains(&self.promised);
+        }
+    }
+}
+
+impl Score {
+    /// Of a step, in the Fisher metric.
+    fn squared_length(&self, step: &[f64]) -> f64 {
+        let dim = step.len();
+        (0..dim)
+            .map(|j| (j..dim).map(|i| self.lower[i * dim + j] * step[i]).sum::<f64>().powi(2))
+            .sum()
+    }
+}
+
+pub(super) struct Scoring<'a> {
+    tape: &'a Tape,
+    axes: &'a [Axis],
+    /// The axis of the noise, if it is left out. Values are then minus half the sum of squares.
+    pub left_out: Option<usize>,
+}
+
+impl<'a> Scoring<'a> {
+    pub fn new(model: &Curved, prepared: &'a Prepared, least_squares: bool) -> Result<Self> {
+        let noise = model.noise()?.filter(|noise| least_squares && noise.is_separable);
+        let (family, locations) = (&*model.compiled.family, model.compiled.sizes.locations);
+        let tape = prepared.scoring[usize::from(noise.is_some())].get(
+            prepared.dim(),
+            model.row_summary() + model.covariates,
+            |graph, x, row| {
+                let (mut u, (summary, given)) =
+                    (prepared.chart(graph, x).u, model.split_row(graph, row));
+                noise.into_iter().for_each(|noise| u[noise.entry] = graph.constant(noise.unit));
+                let parameters = model.parameters(graph, &u, given);
+                let value = if noise.is_some() {
+                    let centred =
+                        [&summary[..locations], &family.moments(&parameters)[locations..]].concat();
+                    -family.divergence(&family.member(&centred, &parameters), &parameters)
+                } else {
+                    family.log_likelihood(&parameters, &summary)
+                };
+                let mut outputs =
+                    vec![family.violation(&parameters).select(f64::NEG_INFINITY, value)];
+                outputs.extend(x.iter().map(|&x| graph.derivatives(&[value], x)[0]));
+                outputs.extend(whitened_jacobian(
+                    graph,
+                    family,
+                    &parameters,
+                    &axis_directions(x, None),
+                )?);
+                Ok(outputs)
+            },
+        )?;
+        Ok(Self { tape, axes: &prepared.axes, left_out: noise.map(|noise| noise.axis) })
+    }
+
+    /// The score at each point, stored one point after another.
+    pub fn at(&self, rows: &Rows, points: &[f64]) -> Vec<Score> {
+        let mut scores = vec![Score::default(); points.len() / self.axes.len()];
+        score(
+            self.tape,
+            self.axes.len(),
+            Columns::by_item(points, self.axes.len()),
+            rows,
+            &mut scores,
+        );
+        scores
+    }
+
+    /// What a change of one in the log likelihood amounts to, near a point of this value.
+    pub fn unit(&self, rows: &Rows, value: f64) -> f64 {
+        if self.left_out.is_some() { (-2.0 * value / rows.total).max(1e-300) } else { 1.0 }
+    }
+
+    /// Advances the runs until each gains less than `precision` in log likelihood. If `merge`, a run
+    /// is dropped once it comes within a standard deviation of a better one.
+    pub fn climb(
+        &self,
+        rows: &Rows,
+        runs: &mut Vec<Run>,
+        iterations: usize,
+        precision: f64,
+        merge: bool,
+    ) -> Result<()> {
+        let dim = self.axes.len();
+        let (mut points, mut work) = (Vec::new(), vec![0.0; dim * dim + 2 * dim]);
+        let mut trials = vec![Score::default(); runs.len()];
+        for iteration in 0..iterations {
+            points.clear();
+            for run in runs.iter_mut().filter(|run| run.active) {
+                if run.score.gradient.is_empty() {
+                    points.extend(&run.x)
+                } else {
+                    run.propose(self.axes, &mut work, &mut points)
+                }
+            }
+            if points.is_empty() {
+                break;
+            }
+            threads::checkpoint()?;
+            score(self.tape, dim, Columns::by_item(&points, dim), rows, &mut trials);
+            for ((run, x), trial) in
+                runs.iter_mut().filter(|run| run.active).zip(points.chunks(dim)).zip(&mut trials)
+            {
+                let negligible = (precision * self.unit(rows, run.score.value))
+                    .max(2e-16 * run.score.value.abs());
+                run.judge(x, trial, negligible);
+            }
+            if merge && iteration % 3 == 2 {
+                self.merge(rows, runs, &mut work[..dim]);
+            }
+        }
+        runs.retain(|run| run.score.value.is_finite());
+        if merge {
+            self.merge(rows, runs, &mut work[..dim]);
+        }
+        Ok(())
+    }
+
+    /// Sorts the runs, the best first, and drops those that repeat a better one.
+    fn merge(&self, rows: &Rows, runs: &mut Vec<Run>, offset: &mut [f64]) {
+        runs.retain(|run| run.score.value.is_finite());
+        runs.sort_by(|a, b| b.score.value.total_cmp(&a.score.value));
+        for later in (1..runs.len()).rev() {
+            let mut repeats = |better: &Run| {
+                let unit = self.unit(rows, better.score.value);
+                offset.iter_mut().enumerate().for_each(|(k, offset)| {
+                    *offset = self.axes[k].offset(better.x[k], runs[later].x[k])
+                });
+                better.score.squared_length(offset) < 4.0 * unit
+                    && better.score.value - runs[later].score.value < 4.0 * unit
+            };
+            if runs[..later].iter().take(4).any(&mut repeats) {
+                runs.remove(later);
+            }
+        }
+    }
+}

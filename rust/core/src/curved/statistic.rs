@@ -1,0 +1,297 @@
+//! From data to statistics, and from statistics to the rows that the tapes read.
+//!
+//! Independent data keep one summary. Dependent data keep a record for each observation: its weight,
+//! its locations and its covariates.
+
+use std::sync::Arc;
+
+use super::model::Curved;
+use crate::expression::{Columns, Tape};
+use crate::families::Pooled;
+use crate::interface::{Data, Failure, Statistic, Statistics};
+use crate::numerics::{small, threads};
+use crate::{Result, fail, require};
+
+/// Observations pooled at a time, so that their columns stay in the cache.
+const CHUNK: usize = 2048;
+
+/// Weighted rows. Each is a summary and then covariates, with no spreads for dependent data.
+pub struct Rows {
+    pub weights: Vec<f64>,
+    pub total: f64,
+    /// One column after another.
+    values: Vec<f64>,
+}
+
+impl Rows {
+    pub fn count(&self) -> usize {
+        self.weights.len()
+    }
+
+    pub fn columns(&self) -> Columns<'_> {
+        Columns::by_column(&self.values, self.count())
+    }
+
+    pub fn column(&self, index: usize) -> &[f64] {
+        &self.values[index * self.count()..][..self.count()]
+    }
+
+    /// About `count` rows from all parts of the data, with the same total weight.
+    pub fn thinned(&self, count: usize) -> Self {
+        let picks: Vec<usize> = (0..count)
+            .map(|k| ((k as f64 * 0.6180339887498949).fract() * self.count() as f64) as usize)
+            .collect();
+        let scale = self.total / picks.iter().map(|&row| self.weights[row]).sum::<f64>();
+        let values = self
+            .values
+            .chunks(self.count())
+            .flat_map(|column| picks.iter().map(|&row| column[row]))
+            .collect();
+        Self {
+            weights: picks.iter().map(|&row| scale * self.weights[row]).collect(),
+            total: self.total,
+            values,
+        }
+    }
+}
+
+impl Curved {
+    /// Numbers of a row before its covariates.
+    pub(super) fn row_summary(&self) -> usize {
+        if self.covariates == 0 {
+            self.compiled.sizes.summary()
+        } else {
+            self.compiled.sizes.locations
+        }
+    }
+
+    /// Numbers that dependent data keep for each observation.
+    pub fn record_length(&self) -> usize {
+        1 + self.row_summary() + self.covariates
+    }
+
+    pub fn rows(&self, statistic: &Statistic) -> Rows {
+        if self.covariates == 0 {
+            return Rows {
+                weights: vec![statistic.n],
+                total: statistic.n,
+                values: statistic.summary.clone(),
+            };
+        }
+        let length = self.record_length();
+        let records: Vec<&[f64]> =
+            statistic.summary.chunks(length).filter(|record| record[0] > 0.0).collect();
+        let values =
+            (1..length).flat_map(|k| records.iter().map(move |record| record[k])).collect();
+        Rows {
+            weights: records.iter().map(|record| record[0]).collect(),
+            total: statistic.n,
+            values,
+        }
+    }
+
+    /// The locations and the log base measure, with an observation and its covariates as a point.
+    fn observer(&self) -> Result<&Tape> {
+        let width = self.compiled.sizes.width;
+        self.observe.get(width + self.covariates, 0, |graph, inputs, _| {
+            let unknown = vec![graph.constant(f64::NAN); self.space.width()];
+            let (locations, log_base) = self
+                .compiled
+                .family
+                .observe(&inputs[..width], &self.parameters(graph, &unknown, &inputs[width..]));
+            Ok([locations, vec![log_base]].concat())
+        })
+    }
+
+    /// The columns of locations, and the log base measures, of observations from row `first` on.
+    fn observed(&self, points: &[f64], first: usize) -> Result<(Vec<f64>, Vec<f64>)> {
+        let (width, length) =
+            (self.compiled.sizes.width, self.compiled.sizes.width + self.covariates);
+        let mut columns = self.observer()?.columns(Columns::by_item(points, length), &[]);
+        let log_base = columns.split_off(columns.len() - points.len() / length);
+        if log_base.iter().fold(false, |bad, value| bad | !value.is_finite()) {
+            let row = log_base.iter().position(|value| !value.is_finite()).unwrap_or(0);
+            let (y, given) = points[row * length..][..length].split_at(width);
+            let support = self
+                .compiled
+                .family
+                .support(&self.members()?.at(&vec![f64::NAN; self.space.width()], given));
+            let support: Vec<String> = support.iter().map(ToString::to_string).collect();
+            fail!(
+                Invalid,
+                "row {} of the data is {y:?}, outside the family's support: {}",
+                first + row,
+                support.join("; ")
+            );
+        }
+        Ok((columns, log_base))
+    }
+
+    /// Pools consecutive sets of `length` observations.
+    fn pooled(
+        &self,
+        values: &[f64],
+        weights: Option<&[f64]>,
+        first: usize,
+        length: usize,
+    ) -> Result<Pooled> {
+        let (columns, log_base) = self.observed(values, first)?;
+        let (ones, mut pooled) =
+            (vec![1.0; if weights.is_some() { 0 } else { log_base.len() }], Pooled::default());
+        self.compiled.pool(&columns, &log_base, weights.unwrap_or(&ones), length, &mut pooled)?;
+        Ok(pooled)
+    }
+
+    fn pool_statistics(&self, parts: Pooled) -> Result<Statistic> {
+        let mut whole = Pooled::default();
+        let log_base: Vec<f64> =
+            parts.log_base.iter().zip(&parts.n).map(|(total, n)| total / n).collect();
+        self.compiled.pool(
+            &small::transposed(&parts.summaries, parts.n.len()),
+            &log_base,
+            &parts.n,
+            parts.n.len(),
+            &mut whole,
+        )?;
+        Ok(Statistic { n: whole.n[0], summary: whole.summaries, log_base: whole.log_base[0] })
+    }
+
+    pub(super) fn statistic(&self, data: Data) -> Result<Statistic> {
+        let (n, width) = (data.checked_size()?, self.compiled.sizes.width);
+        require!(
+            data.given.len() == data.rows * self.covariates,
+            "given must have {} columns",
+            self.covariates
+        );
+        let statistic = if self.covariates > 0 {
+            let points: Vec<f64> = data
+                .values
+                .chunks(width)
+                .zip(data.given.chunks(self.covariates))
+                .flat_map(|(y, z)| y.iter().chain(z))
+                .copied()
+                .collect();
+            let (columns, log_base) = self.observed(&points, 0)?;
+            let weights = data.weights.map_or_else(|| vec![1.0; data.rows], <[f64]>::to_vec);
+            let records =
+                [&weights[..], &columns, &small::transposed(data.given, data.rows)].concat();
+            Statistic {
+                n,
+                summary: small::transposed(&records, records.len() / data.rows),
+                log_base: small::dot(&weights, &log_base),
+            }
+        } else {
+            let step = (CHUNK / self.compiled.sizes.summary().div_ceil(4)).max(64);
+            let part = |k: usize| {
+                let rows = k * step..data.rows.min((k + 1) * step);
+                self.pooled(
+                    &data.values[rows.start * width..rows.end * width],
+                    data.weights.map(|all| &all[rows.clone()]),
+                    rows.start,
+                    rows.len(),
+                )
+            };
+            let parts = if data.rows <= step {
+                part(0)?
+            } else {
+                Pooled::joined(threads::map(data.rows.div_ceil(step), part)?)
+            };
+            match parts.n[..] {
+                [_] => Statistic { n, summary: parts.summaries, log_base: parts.log_base[0] },
+                _ => self.pool_statistics(parts)?,
+            }
+        };
+        require!(
+            statistic.summary.iter().all(|value| value.is_finite()),
+            "the data are too large for their moments to be held; rescale them"
+        );
+        Ok(statistic)
+    }
+
+    /// Short data sets go through the tapes together. If any is bad, each is done alone.
+    pub(super) fn statistics(&self, data: Data) -> Result<(Statistics, Failure)> {
+        let step = CHUNK / data.rows.max(1);
+        if self.covariates == 0 && step > 1 {
+            let part = |k: usize| {
+                let some = data.slice(k * step..data.sets.min((k + 1) * step));
+                Data { sets: 1, rows: some.sets * some.rows, ..some }.checked_size()?;
+                self.pooled(some.values, some.weights, 0, data.rows)
+            };
+            let pooled = threads::map(data.sets.div_ceil(step), part).map(Pooled::joined);
+            if matches!(pooled, Err(crate::Error::Interrupted)) {
+                return Err(crate::Error::Interrupted);
+            }
+            if let Ok(Pooled { n, summaries, log_base }) = pooled
+                && n.iter().all(|&n| n > 0.0)
+                && summaries.iter().all(|value| value.is_finite())
+            {
+                return Ok((
+                    Statistics { count: data.sets, n, summaries: Arc::new(summaries), log_base },
+                    None,
+                ));
+            }
+        }
+        Statistics::collect(data.sets, |set| self.statistic(data.slice(set..set + 1)))
+    }
+
+    pub(super) fn restored(&self, means: &Statistics) -> Result<(Statistics, Failure)> {
+        require!(
+            self.covariates == 0,
+            "a conditional model needs its rows, not only a mean; pass the data and given="
+        );
+        let size = self.compiled.sizes.statistic;
+        let tape = self.restore.get(size, 0, |graph, eta, _| {
+            let fixed =
+                self.parameters(graph, &vec![graph.constant(f64::NAN); self.space.width()], &[]);
+            let (summary, impossible) = self.compiled.family.summary(eta, &fixed);
+            Ok([summary, vec![impossible]].concat())
+        })?;
+        let mut columns = tape.columns(Columns::by_item(&means.summaries, size), &[]);
+        let impossible = columns.split_off(columns.len() - means.count);
+        let mut restored = Statistics {
+            summaries: Arc::new(small::transposed(&columns, tape.outputs() - 1)),
+            ..means.clone()
+        };
+        let first = impossible.iter().position(|&flag| flag != 0.0);
+        if first.is_some() {
+            restored.n = impossible
+                .iter()
+                .enumerate()
+                .map(|(set, &flag)| if flag == 0.0 { means.n(set) } else { f64::NAN })
+                .collect();
+        }
+        let error = |set| {
+            crate::Error::Invalid(format!(
+                "no data from this family have a statistic with the mean {:?}",
+                means.summary(set)
+            ))
+        };
+        Ok((restored, first.map(|set| (set, error(set)))))
+    }
+
+    pub(super) fn mean_of(&self, statistic: &Statistic) -> Result<Vec<f64>> {
+        let rows = self.rows(statistic);
+        let mut summaries = rows.values[..self.row_summary() * rows.count()].to_vec();
+        summaries.resize(self.compiled.sizes.summary() * rows.count(), 0.0);
+        let etas =
+            self.compiled.expectation()?.columns(Columns::by_column(&summaries, rows.count()), &[]);
+        let shares: Vec<f64> = rows.weights.iter().map(|weight| weight / rows.total).collect();
+        Ok(etas.chunks(rows.count()).map(|column| small::dot(column, &shares)).collect())
+    }
+
+    pub(super) fn merged(&self, first: &Statistic, second: &Statistic) -> Result<Statistic> {
+        let summaries = [&first.summary[..], &second.summary].concat();
+        if self.covariates > 0 {
+            return Ok(Statistic {
+                n: first.n + second.n,
+                summary: summaries,
+                log_base: first.log_base + second.log_base,
+            });
+        }
+        self.pool_statistics(Pooled {
+            n: vec![first.n, second.n],
+            summaries,
+            log_base: vec![first.log_base, second.log_base],
+        })
+    }
+}

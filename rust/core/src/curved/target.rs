@@ -1,0 +1,74 @@
+//! The log posterior of one data set, as the integrators see it.
+
+use super::information::{Layout, Totals};
+use super::model::Curved;
+use super::prior::Prepared;
+use super::statistic::Rows;
+use crate::Result;
+use crate::expression::{Block, Columns, Tape};
+use crate::inference::add_callbacks;
+use crate::integration::{Axis, LogDensity};
+use crate::numerics::simd::LANES;
+use crate::numerics::threads;
+
+/// Instructions, over all points and rows, that are worth a second thread.
+const WORTH_A_THREAD: usize = 1 << 20;
+
+pub struct Target<'a> {
+    prepared: &'a Prepared,
+    tape: &'a Tape,
+    layout: Layout,
+    rows: &'a Rows,
+}
+
+impl<'a> Target<'a> {
+    /// Without the likelihood, it is the prior for these rows' covariates.
+    pub(super) fn new(
+        model: &Curved,
+        prepared: &'a Prepared,
+        rows: &'a Rows,
+        with_likelihood: bool,
+    ) -> Result<Self> {
+        let (tape, layout) = prepared.target(model, with_likelihood)?;
+        Ok(Self { prepared, tape, layout, rows })
+    }
+
+    fn evaluate_some(&self, points: Columns, out: &mut [f64]) -> Result<()> {
+        let (count, callbacks) = (out.len(), &self.prepared.callbacks);
+        let mut totals = Totals::new(self.layout, count);
+        let mut arguments = vec![0.0; callbacks.len() * count];
+        self.tape.run(points, self.rows.columns(), |block| {
+            totals.add(block, &self.rows.weights, self.rows.total.recip());
+            if block.rows.end == self.rows.count() {
+                block.copy(1, 0, &mut out[block.points.clone()]);
+                totals.add_log_density(&mut out[block.points.clone()]);
+                arguments.chunks_mut(count).enumerate().for_each(|(k, column)| {
+                    block.copy(2 + k, 0, &mut column[block.points.clone()])
+                });
+            }
+        });
+        add_callbacks(callbacks, &mut arguments, out)
+    }
+}
+
+impl LogDensity for Target<'_> {
+    fn axes(&self) -> &[Axis] {
+        &self.prepared.axes
+    }
+
+    fn evaluate(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
+        let points = Columns::by_column(points, out.len());
+        let cost = self.tape.cost(self.rows.count()) + self.rows.count() * self.layout.dim.pow(2);
+        if cost * out.len() < WORTH_A_THREAD {
+            return if out.is_empty() { Ok(()) } else { self.evaluate_some(points, out) };
+        }
+        let share = out.len().div_ceil(2).next_multiple_of(LANES).min(Block::POINTS);
+        threads::for_each(out.chunks_mut(share).enumerate(), |(part, out)| {
+            self.evaluate_some(points.slice(part * share..part * share + out.len()), out)
+        })
+    }
+
+    fn has_breaks(&self) -> bool {
+        self.prepared.has_breaks
+    }
+}

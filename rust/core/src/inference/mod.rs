@@ -1,0 +1,11 @@
+//! The parts of a numerical posterior that do not depend on where its likelihood comes from.
+
+mod divergence;
+mod parameters;
+mod pilots;
+mod prior;
+
+pub use divergence::kl_divergence;
+pub use parameters::ParameterPosterior;
+pub use pilots::share_pilots;
+pub use prior::{UserPrior, add_callbacks, normaliser};

@@ -1,0 +1,417 @@
+//! What a numerical posterior says of the parameters themselves.
+
+use std::f64::consts::TAU;
+use std::sync::{Arc, OnceLock};
+
+use crate::integration::{
+    self, Accuracy, Integral, LogDensity, LogFunction, MAX_QUADRATURE_DIM, Mode, Scheme, Summit,
+    Survey, Tabulated, Tilted, find_modes,
+};
+use crate::interface::{Method, Options, Probability};
+use crate::numerics::{small, threads};
+use crate::space::{Charted, Domain, Placed, Space};
+use crate::{Result, cached, fail, require};
+
+/// Marginal distributions are kept with their tails accurate down to this mass.
+const KEPT_TAIL: f64 = 4e-3;
+
+/// Every method takes the log density from which this was made.
+pub struct ParameterPosterior {
+    pub charted: Arc<Charted>,
+    pub integral: Integral,
+    mean: OnceLock<Result<Vec<f64>>>,
+    marginals: OnceLock<Result<Vec<Marginal>>>,
+}
+
+/// The distribution of one entry of the flat vector, as that of an axis of some chart.
+struct Marginal {
+    charted: Arc<Charted>,
+    axis: usize,
+    law: Law,
+}
+
+enum Law {
+    Tabulated(Tabulated),
+    /// Increasing values, each with the mass up to it.
+    Sampled(Vec<(f64, f64)>),
+}
+
+impl ParameterPosterior {
+    /// The scheme that the options ask for, and its accuracy.
+    pub fn plan(options: &Options, dim: usize) -> Result<(Scheme, Accuracy)> {
+        let scheme = match options.method {
+            Method::Auto => Scheme::for_dim(dim),
+            Method::Quadrature => {
+                require!(
+                    dim <= MAX_QUADRATURE_DIM,
+                    "quadrature takes up to {MAX_QUADRATURE_DIM} parameters, and the model has {dim}; use method=\"qmc\""
+                );
+                Scheme::Quadrature
+            }
+            Method::Qmc => Scheme::Qmc,
+            Method::Laplace => Scheme::Laplace,
+            other => {
+                fail!(Invalid, "this model has no method {:?}; use method=\"auto\"", other.name())
+            }
+        };
+        Ok((
+            scheme,
+            Accuracy { tolerance: options.rtol.unwrap_or(scheme.default_tolerance()), margin: 0.0 },
+        ))
+    }
+
+    pub fn new(charted: Arc<Charted>, integral: Integral) -> Self {
+        Self { charted, integral, mean: OnceLock::new(), marginals: OnceLock::new() }
+    }
+
+    pub fn method(&self) -> Method {
+        match self.integral.scheme {
+            Scheme::Quadrature => Method::Quadrature,
+            Scheme::Qmc => Method::Qmc,
+            Scheme::Laplace => Method::Laplace,
+        }
+    }
+
+    fn space(&self) -> &Space {
+        &self.charted.space
+    }
+
+    fn angles(&self) -> Vec<(Placed, f64)> {
+        let period = |placed: Placed| {
+            matches!(placed.domain, Domain::Periodic { .. })
+                .then(|| (placed, placed.domain.bounds().1 - placed.domain.bounds().0))
+        };
+        self.space().placed().filter_map(period).collect()
+    }
+
+    /// The circular mean of each periodic axis, as a coordinate, or NaN where there is none.
+    fn directions(&self, density: &dyn LogDensity) -> Result<Vec<f64>> {
+        let (angles, centre) = (self.angles(), &self.integral.table.centre);
+        if angles.is_empty() {
+            return Ok(vec![]);
+        }
+        let features = |points: &[f64], out: &mut [f64]| {
+            let count = points.len() / centre.len();
+            for ((placed, period), out) in angles.iter().zip(out.chunks_mut(2 * count)) {
+                for (i, x) in points[placed.axis * count..][..count].iter().enumerate() {
+                    let (sin, cos) = (0.5 * TAU * (x - centre[placed.axis]) / period).sin_cos();
+                    (out[i], out[count + i]) = (2.0 * sin * cos, 2.0 * sin * sin);
+                }
+            }
+            Ok(())
+        };
+        let means = self
+            .integral
+            .means(density, 2 * angles.len(), &features, &|_| "a circular mean".into())?;
+        let direction = |((placed, period), pair): (&(Placed, f64), &[f64])| match pair[0]
+            .hypot(1.0 - pair[1])
+            > 10.0 * self.integral.tolerance
+        {
+            true => centre[placed.axis] + period / TAU * pair[0].atan2(1.0 - pair[1]),
+            false => f64::NAN,
+        };
+        Ok(angles.iter().zip(means.chunks(2)).map(direction).collect())
+    }
+
+    pub fn mean(&self, density: &dyn LogDensity) -> Result<Vec<f64>> {
+        let compute = || {
+            let angles = self.angles();
+            let features = |points: &[f64], out: &mut [f64]| {
+                out.copy_from_slice(&self.charted.columns(points).0);
+                let count = points.len() / density.dim();
+                angles
+                    .iter()
+                    .for_each(|(placed, _)| out[placed.entry * count..][..count].fill(0.0));
+                Ok(())
+            };
+            let name =
+                |entry: usize| format!("the posterior mean of {}", self.space().labels[entry]);
+            let mut mean = self.integral.means(density, self.space().width(), &features, &name)?;
+            for ((placed, _), direction) in angles.iter().zip(self.directions(density)?) {
+                if direction.is_nan() {
+                    fail!(
+                        Undefined,
+                        "{} does not exist: the posterior favours no direction",
+                        name(placed.entry)
+                    );
+                }
+                mean[placed.entry] = placed.domain.wrap(direction);
+            }
+            Ok(mean)
+        };
+        cached(&self.mean, compute).cloned()
+    }
+
+    /// The same density on the axes of another chart of the space, with its survey.
+    fn recharted<'a>(
+        &'a self,
+        density: &'a dyn LogDensity,
+        other: &'a Charted,
+    ) -> Result<(impl LogDensity + 'a, Survey)> {
+        let convert = |from: &'a Charted, to: &'a Charted| {
+            move |points: &[f64]| {
+                let (count, (columns, log_jacobians)) =
+                    (points.len() / density.dim(), from.columns(points));
+                let rows: Vec<f64> = small::transposed(&columns, from.space.width())
+                    .chunks(from.space.width())
+                    .flat_map(|u| to.space.coordinates(u))
+                    .collect();
+                let mut converted = small::transposed(&rows, count);
+                for (placed, _) in from
+                    .space
+                    .placed()
+                    .zip(&to.space.domains)
+                    .filter(|(placed, domain)| placed.domain == **domain)
+                {
+                    let same = placed.axis * count..(placed.axis + placed.domain.dim()) * count;
+                    converted[same.clone()].copy_from_slice(&points[same]);
+                }
+                (converted, log_jacobians)
+            }
+        };
+        let (forth, back) = (convert(&self.charted, other), convert(other, &self.charted));
+        let function = move |points: &[f64], out: &mut [f64]| {
+            let (own, log_jacobians) = back(points);
+            density.evaluate(&own, out)?;
+            out.iter_mut()
+                .zip(log_jacobians)
+                .zip(self.charted.columns(&own).1)
+                .for_each(|((value, new), old)| *value += new - old);
+            Ok(())
+        };
+        let recharted =
+            LogFunction { axes: other.axes.clone(), has_breaks: density.has_breaks(), function };
+        let hints = self
+            .integral
+            .survey
+            .main_modes()
+            .iter()
+            .map(|mode| Mode::guess(&other.axes, forth(&mode.x).0))
+            .collect();
+        match Survey::new(&recharted, hints)? {
+            Some(survey) => Ok((recharted, survey)),
+            None => fail!(Convergence, "the posterior was lost in a change of coordinates"),
+        }
+    }
+
+    pub fn covariance(&self, density: &dyn LogDensity) -> Result<Vec<f64>> {
+        let (mean, angles, width) = (self.mean(density)?, self.angles(), self.space().width());
+        let pairs: Vec<(usize, usize)> = (0..width)
+            .map(|i| (i, i))
+            .chain((0..width).flat_map(|i| (0..i).map(move |j| (i, j))))
+            .collect();
+        let moments = |charted: &Charted, integral: &Integral, density: &dyn LogDensity| {
+            let features = |points: &[f64], out: &mut [f64]| {
+                let (count, mut offsets) =
+                    (points.len() / density.dim(), charted.columns(points).0);
+                offsets
+                    .chunks_mut(count)
+                    .zip(&mean)
+                    .for_each(|(column, mean)| column.iter_mut().for_each(|u| *u -= mean));
+                for (placed, period) in &angles {
+                    offsets[placed.entry * count..][..count]
+                        .iter_mut()
+                        .for_each(|offset| *offset -= period * (*offset / period).round());
+                }
+                for (&(i, j), out) in pairs.iter().zip(out.chunks_mut(count)) {
+                    out.iter_mut()
+                        .zip(&offsets[i * count..])
+                        .zip(&offsets[j * count..])
+                        .for_each(|((out, a), b)| *out = a * b);
+                }
+                Ok(())
+            };
+            integral.means(density, pairs.len(), &features, &|k| {
+                format!("the posterior variance of {}", self.space().labels[pairs[k].0])
+            })
+        };
+        let found = match self.integral.scheme {
+            // An angle's offset jumps opposite its mean, so that is where its axis must end.
+            Scheme::Quadrature if !angles.is_empty() => {
+                let mut space = self.space().clone();
+                for (domain, placed) in space.domains.iter_mut().zip(self.space().placed()) {
+                    if let Domain::Periodic { lower, upper, cut } = domain {
+                        *cut = Some(mean[placed.entry] - 0.5 * (*upper - *lower));
+                    }
+                }
+                let charted = Charted::new(space)?;
+                let (density, survey) = self.recharted(density, &charted)?;
+                let accuracy = Accuracy { tolerance: self.integral.tolerance, margin: 4.0 };
+                moments(
+                    &charted,
+                    &Integral::new(&density, survey, Scheme::Quadrature, accuracy)?,
+                    &density,
+                )?
+            }
+            // Second moments of a sample are several times noisier than its means.
+            Scheme::Qmc => moments(
+                &self.charted,
+                &Integral { tolerance: 10.0 * self.integral.tolerance, ..self.integral.clone() },
+                density,
+            )?,
+            _ => moments(&self.charted, &self.integral, density)?,
+        };
+        let mut covariance = vec![0.0; width * width];
+        for (&(i, j), value) in pairs.iter().zip(found) {
+            (covariance[i * width + j], covariance[j * width + i]) = (value, value);
+        }
+        Ok(covariance)
+    }
+
+    /// The highest point of the density of the declared parameters.
+    pub fn mode(&self, density: &dyn LogDensity) -> Result<Vec<f64>> {
+        let log_factor = |points: &[f64], out: &mut [f64]| {
+            out.iter_mut()
+                .zip(self.charted.columns(points).1)
+                .for_each(|(out, log_jacobian)| *out = -log_jacobian);
+            Ok(())
+        };
+        let declared = Tilted { base: density, log_factor: &log_factor };
+        let hints = self
+            .integral
+            .survey
+            .main_modes()
+            .iter()
+            .map(|mode| Mode { value: f64::NEG_INFINITY, ..mode.clone() });
+        let Some(best) = find_modes(&declared, hints.collect())?.into_iter().next() else {
+            fail!(Convergence, "the posterior mode was not found")
+        };
+        Ok(self.charted.point(&Summit::near(&declared, best, "the posterior mode")?.mode.x))
+    }
+
+    fn marginals(&self, density: &dyn LogDensity, least_tail: f64) -> Result<Vec<Marginal>> {
+        let mut centres = vec![0.0; density.dim()];
+        for ((placed, period), direction) in self.angles().iter().zip(self.directions(density)?) {
+            centres[placed.axis] = if direction.is_nan() {
+                placed.domain.bounds().0 + 0.5 * period
+            } else {
+                placed.domain.wrap(direction)
+            };
+        }
+        let entries: Vec<(usize, Placed, usize)> = self
+            .space()
+            .placed()
+            .enumerate()
+            .flat_map(|(index, placed)| (0..placed.domain.width()).map(move |k| (index, placed, k)))
+            .collect();
+        let tolerance = self.integral.tolerance;
+        let one = |entry: usize| {
+            let (index, Placed { domain, axis, .. }, first) = entries[entry];
+            // Only the entry that is broken off a simplex first has an axis to itself.
+            let mut charted = self.charted.clone();
+            if first > 0 {
+                let mut space = self.space().clone();
+                space.domains[index] = Domain::Simplex { size: domain.width(), first };
+                charted = Arc::new(Charted::new(space)?);
+            }
+            let law = match self.integral.scheme {
+                Scheme::Quadrature if first == 0 => Law::Tabulated(integration::marginal(
+                    density,
+                    &self.integral.survey,
+                    tolerance,
+                    axis,
+                    centres[axis],
+                    least_tail,
+                )?),
+                Scheme::Quadrature => {
+                    let (density, survey) = self.recharted(density, &charted)?;
+                    Law::Tabulated(integration::marginal(
+                        &density, &survey, tolerance, axis, 0.0, least_tail,
+                    )?)
+                }
+                _ => Law::Sampled(self.sampled(entry, axis, domain, centres[axis])?),
+            };
+            Ok(Marginal { charted, axis, law })
+        };
+        threads::map(entries.len(), one)
+    }
+
+    /// The distribution of one entry among the nodes, thinned to a few thousand quantiles.
+    fn sampled(
+        &self,
+        entry: usize,
+        axis: usize,
+        domain: Domain,
+        centre: f64,
+    ) -> Result<Vec<(f64, f64)>> {
+        let runs = self.integral.table.map_runs(|points, weights| {
+            let count = weights.len();
+            let values: Vec<f64> = match domain {
+                Domain::Simplex { .. } => self.charted.columns(points).0[entry * count..][..count]
+                    .iter()
+                    .map(|p| (p / (1.0 - p)).ln())
+                    .collect(),
+                _ => points[axis * count..][..count]
+                    .iter()
+                    .map(|&x| centre + self.charted.axes[axis].offset(centre, x))
+                    .collect(),
+            };
+            Ok(values.into_iter().zip(weights.iter().copied()).collect::<Vec<_>>())
+        })?;
+        let mut nodes = runs.concat();
+        nodes.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+        let (mut below, mut kept) = (0.0, Vec::<(f64, f64)>::new());
+        for (value, weight) in nodes {
+            let level = below + 0.5 * weight;
+            if kept
+                .last()
+                .is_none_or(|last| level - last.1 > 2e-3 * level.min(1.0 - level).max(0.0))
+            {
+                kept.push((value, level));
+            }
+            below += weight;
+        }
+        Ok(kept)
+    }
+
+    /// Each entry's quantile. Those of an angle run on from its mean, so that intervals are in order.
+    pub fn quantile(&self, density: &dyn LogDensity, level: Probability) -> Result<Vec<f64>> {
+        let (tail, deeper) = (level.below.min(level.above), OnceLock::new());
+        let marginals = cached(if tail < KEPT_TAIL { &deeper } else { &self.marginals }, || {
+            self.marginals(density, tail.min(KEPT_TAIL))
+        })?;
+        let quantile = |(entry, marginal): (usize, &Marginal)| {
+            let mut x = vec![0.0; density.dim()];
+            x[marginal.axis] = match &marginal.law {
+                Law::Tabulated(table) => table.quantile(level.below, level.above),
+                Law::Sampled(nodes) => {
+                    let after = nodes.partition_point(|node| node.1 < level.below);
+                    let (Some(a), Some(b)) = (nodes[..after].last(), nodes.get(after)) else {
+                        fail!(
+                            Convergence,
+                            "a tail of {tail:.0e} lies beyond the points of this method; use a lower level"
+                        );
+                    };
+                    a.0 + (b.0 - a.0) * (level.below - a.1) / (b.1 - a.1)
+                }
+            };
+            let is_angle = matches!(
+                marginal.charted.axes[marginal.axis].scale,
+                integration::Scale::Periodic(_)
+            );
+            Ok(if is_angle && tail < 0.5 {
+                x[marginal.axis]
+            } else {
+                marginal.charted.point(&x)[entry]
+            })
+        };
+        marginals.iter().enumerate().map(quantile).collect()
+    }
+
+    /// Draws on the axes, one axis after another.
+    pub fn draw(&self, density: &dyn LogDensity, seed: u64, count: usize) -> Result<Vec<f64>> {
+        Ok(small::transposed(
+            &integration::draw(density, &self.integral.survey, &self.integral.table, seed, count)?,
+            count,
+        ))
+    }
+
+    pub fn sample(&self, density: &dyn LogDensity, seed: u64, out: &mut [f64]) -> Result<()> {
+        let width = self.space().width();
+        out.copy_from_slice(&small::transposed(
+            &self.charted.columns(&self.draw(density, seed, out.len() / width)?).0,
+            width,
+        ));
+        Ok(())
+    }
+}
