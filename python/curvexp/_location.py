@@ -3,11 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
 
 from . import _core
+from ._curved import CurvedFamily
 from ._model import Model
 from ._parameters import Domain, Parameters
+from ._posterior import Posterior
+from ._statistic import Statistic
+from ._user_priors import PriorLike
+from .families import MultivariateNormal
+from .priors import Prior
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 MAX_DIM = 10**6
 
@@ -42,3 +54,53 @@ class LocationModel(Model):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.dim}, sigma={self.sigma})"
+
+
+class EmbeddedLocationModel(LocationModel):
+    """One that is also a ``CurvedFamily``, which serves where there is no closed form."""
+
+    _exact_priors: ClassVar[tuple[type[Prior], ...]]
+
+    @staticmethod
+    def _mean(u: Any) -> Any:
+        return u
+
+    @cached_property
+    def _general(self) -> CurvedFamily:
+        if self._parameters.size > _core.MAX_DIM:
+            raise ValueError(
+                f"this prior or method has no closed form, and then the limit on dim is "
+                f"{_core.MAX_DIM}; use priors.Flat() or priors.Stein(), and leave out method="
+            )
+        family = MultivariateNormal(self.dim, cov=self.sigma**2)
+        return CurvedFamily(family, lambda u: {"mean": self._mean(u)}, self._parameters.domains)
+
+    def posterior(
+        self,
+        x: ArrayLike | Statistic,
+        *,
+        prior: PriorLike = None,
+        method: str = "auto",
+        **options: Any,
+    ) -> Posterior:
+        """The posterior, in closed form where there is one. See ``Model.posterior``."""
+        closed = prior is None or isinstance(prior, self._exact_priors)
+        if method in ("exact", "expansion") or (closed and method == "auto"):
+            return super().posterior(x, prior=prior, method=method, **options)
+        if isinstance(x, Statistic) and isinstance(x._model, LocationModel):
+            keys = options.keys() & {"given", "weights", "batch", "errors"}
+            x = self._converted(self.statistic(x, **{key: options[key] for key in keys}))
+        return self._general.posterior(x, prior=prior, method=method, **options)
+
+    def _converted(self, statistic: Statistic) -> Statistic:
+        """For the general model: that of two weighted rows with the same mean and spread."""
+        mean, n = np.ma.filled(statistic.mean, np.nan), np.ma.filled(statistic.n, np.nan)
+        log_base = statistic._core.__getnewargs__()[3]
+        if np.isnan(log_base).all() and np.isfinite(mean).all():
+            return Statistic(mean=mean, n=n)
+        squares = -2 * np.resize(log_base, n.shape) / n - self.dim * np.log(
+            2 * np.pi * self.sigma**2
+        )
+        step = self.sigma * np.sqrt(np.maximum(squares, 0))[..., None] * np.eye(1, self.dim)[0]
+        rows, weights = np.stack([mean - step, mean + step], -2), np.stack([n / 2, n / 2], -1)
+        return self._general._summarize(rows, None, weights, statistic._batch.errors)

@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING
 from . import _core
 from ._arrays import Errors, as_count, as_number
 from ._density import Density
-from ._location import MAX_DIM, LocationModel
+from ._location import MAX_DIM, EmbeddedLocationModel
 from ._parameters import Vector
 from ._statistic import Statistic
-from .priors import Stein
+from .priors import Flat, Jeffreys, Stein
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
-class NormalMean(LocationModel):
+class NormalMean(EmbeddedLocationModel):
     """Rows from ``N(mean, sigma**2 I)``, with ``mean`` free.
 
     The default prior is flat, and its predictive density is ``N(xbar, sigma**2 (1 + 1/n) I)``. For
     ``dim >= 3``, that of ``priors.Stein(center)`` is exact too, and has a lower KL risk at every
-    mean (Komaki 2001).
+    mean (Komaki 2001). Any other prior is integrated as for a ``CurvedFamily``.
 
     Parameters
     ----------
@@ -30,6 +30,8 @@ class NormalMean(LocationModel):
     sigma : float
         The standard deviation of each coordinate.
     """
+
+    _exact_priors = (Flat, Jeffreys, Stein)
 
     def __init__(self, dim: int, sigma: float = 1.0) -> None:
         dim, sigma = as_count(dim, "dim", 1, MAX_DIM), as_number(sigma, "sigma", positive=True)

@@ -5,18 +5,22 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from . import _core
 from ._arrays import as_count, as_number
-from ._location import MAX_DIM, LocationModel
+from ._location import MAX_DIM, EmbeddedLocationModel, LocationModel
 from ._parameters import Periodic, Vector
+from .priors import Flat, Jeffreys
 
 
-class FisherCircle(LocationModel):
+class FisherCircle(EmbeddedLocationModel):
     """Fisher's circle: rows from ``N((cos omega, sin omega), sigma**2 I)``.
 
     The parameter is ``omega``, periodic on ``(-pi, pi)``. Under the default uniform prior its
     posterior is von Mises with concentration ``kappa = n |xbar| / sigma**2``, and the posterior
-    mean of eta is ``I_1(kappa) / I_0(kappa)`` times ``xbar / |xbar|``.
+    mean of eta is ``I_1(kappa) / I_0(kappa)`` times ``xbar / |xbar|``. Any other prior is
+    integrated as for a ``CurvedFamily``.
 
     Parameters
     ----------
@@ -29,6 +33,12 @@ class FisherCircle(LocationModel):
     >>> post.eta_mean.round(3)
     array([0.739, 0.064])
     """
+
+    _exact_priors = (Flat, Jeffreys)
+
+    @staticmethod
+    def _mean(u: Any) -> Any:
+        return [np.cos(u), np.sin(u)]
 
     def __init__(self, sigma: float = 1.0) -> None:
         sigma = as_number(sigma, "sigma", positive=True)

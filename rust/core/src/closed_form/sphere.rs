@@ -111,7 +111,7 @@ impl Model for FisherSphere {
             Prior::Flat => "Flat",
             _ => fail!(
                 Invalid,
-                "prior must be uniform on the sphere, which is the default; for another prior, \
+                "only the prior that is uniform on the sphere, the default, has a closed form; for another, \
                  write the model in angles as a CurvedFamily"
             ),
         };
