@@ -8,7 +8,7 @@ use super::predictive::Predictive;
 use super::prior::{Kind, Prepared};
 use super::starts::Starts;
 use super::statistic::Rows;
-use super::target::Target;
+use super::target::{StandIn, Target};
 use crate::expression::Columns;
 use crate::families::Member;
 use crate::inference::{ParameterPosterior, normaliser};
@@ -53,6 +53,7 @@ impl CurvedBayes {
             prepared: self.prepared.clone(),
             statistic,
             rows,
+            stand_in: None,
             parameters,
         })
     }
@@ -100,8 +101,9 @@ impl Bayes for CurvedBayes {
 pub struct CurvedPosterior {
     pub model: Arc<Curved>,
     pub prepared: Arc<Prepared>,
-    statistic: Statistic,
-    rows: Rows,
+    pub(super) statistic: Statistic,
+    pub(super) rows: Rows,
+    pub(super) stand_in: Option<Arc<StandIn>>,
     pub parameters: ParameterPosterior,
 }
 
@@ -110,7 +112,7 @@ const ROWS_AT_A_TIME: usize = 64;
 
 impl CurvedPosterior {
     pub fn target(&self) -> Result<Target<'_>> {
-        Target::new(&self.model, &self.prepared, &self.rows, true)
+        Target::with(&self.model, &self.prepared, &self.rows, self.stand_in.as_deref())
     }
 
     pub fn integral(&self) -> &Integral {

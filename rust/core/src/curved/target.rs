@@ -14,11 +14,15 @@ use crate::numerics::threads;
 /// Instructions, over all points and rows, that are worth a second thread.
 const WORTH_A_THREAD: usize = 1 << 20;
 
+/// Adds, at points of the chart, a log likelihood that takes the place of the data's.
+pub type StandIn = dyn Fn(Columns, &mut [f64]) -> Result<()> + Send + Sync;
+
 pub struct Target<'a> {
     prepared: &'a Prepared,
     tape: &'a Tape,
     layout: Layout,
     rows: &'a Rows,
+    stand_in: Option<&'a StandIn>,
 }
 
 impl<'a> Target<'a> {
@@ -30,7 +34,17 @@ impl<'a> Target<'a> {
         with_likelihood: bool,
     ) -> Result<Self> {
         let (tape, layout) = prepared.target(model, with_likelihood)?;
-        Ok(Self { prepared, tape, layout, rows })
+        Ok(Self { prepared, tape, layout, rows, stand_in: None })
+    }
+
+    /// The posterior, under the rows' likelihood unless another stands in for it.
+    pub(super) fn with(
+        model: &Curved,
+        prepared: &'a Prepared,
+        rows: &'a Rows,
+        stand_in: Option<&'a StandIn>,
+    ) -> Result<Self> {
+        Ok(Self { stand_in, ..Self::new(model, prepared, rows, stand_in.is_none())? })
     }
 
     fn evaluate_some(&self, points: Columns, out: &mut [f64]) -> Result<()> {
@@ -47,7 +61,8 @@ impl<'a> Target<'a> {
                 });
             }
         });
-        add_callbacks(callbacks, &mut arguments, out)
+        add_callbacks(callbacks, &mut arguments, out)?;
+        self.stand_in.map_or(Ok(()), |add| add(points, out))
     }
 }
 
@@ -69,6 +84,6 @@ impl LogDensity for Target<'_> {
     }
 
     fn has_breaks(&self) -> bool {
-        self.prepared.has_breaks
+        self.prepared.has_breaks || self.stand_in.is_some()
     }
 }

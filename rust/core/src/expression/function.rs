@@ -142,6 +142,30 @@ impl Function {
         })
     }
 
+    /// The function whose outputs change sign wherever this one compares two values, or takes a
+    /// magnitude, that move with `input`. Its zeros are the places of kinks and jumps.
+    pub fn switches(&self, input: usize) -> Self {
+        use Binary::{Equal, Less, LessEqual, Sub};
+        let mut switches = Self { outputs: Vec::new(), ..self.clone() };
+        for (&node, moving) in self.nodes.iter().zip(self.moving(|i| i == input)) {
+            match node {
+                Node::Unary(Unary::Abs, a) if moving => switches.outputs.push(a),
+                Node::Binary(Less | LessEqual | Equal, a, b) if moving => {
+                    switches.outputs.push(switches.nodes.len() as Id);
+                    switches.nodes.push(Node::Binary(Sub, a, b));
+                }
+                _ => {}
+            }
+        }
+        switches
+    }
+
+    /// Whether any output depends on this input.
+    pub fn reads(&self, input: usize) -> bool {
+        let moving = self.moving(|i| i == input);
+        self.outputs.iter().any(|&id| moving[id as usize])
+    }
+
     /// Whether this input is inside a sine, a cosine or a remainder.
     pub fn oscillates_in(&self, input: usize) -> bool {
         let moving = self.moving(|i| i == input);
