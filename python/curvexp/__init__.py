@@ -1,6 +1,6 @@
 """Calibrated predictions from small samples, without MCMC."""
 
-from . import families, priors, special
+from . import families, priors, rules, special
 from ._autoregression import Autoregression
 from ._bounds import Bounds
 from ._core import __version__
@@ -19,9 +19,12 @@ from ._normal_mean import NormalMean
 from ._parameters import Periodic, Simplex, Vector
 from ._posterior import Posterior
 from ._regression import NormalRegression
+from ._risk import bayes_risk, risk
+from ._risk_grid import RiskGrid, risk_grid
 from ._sphere import FisherCircle, FisherSphere
 from ._spike import SpikedCovariance, SpikePosterior
 from ._statistic import Statistic
+from ._study import Estimate, RiskStudy
 from ._tilt import Tilt, tilt
 
 __all__ = [
@@ -32,6 +35,7 @@ __all__ = [
     "CurvedFamily",
     "CurvexpError",
     "Density",
+    "Estimate",
     "FisherCircle",
     "FisherSphere",
     "Fit",
@@ -42,6 +46,8 @@ __all__ = [
     "NormalRegression",
     "Periodic",
     "Posterior",
+    "RiskGrid",
+    "RiskStudy",
     "Simplex",
     "SpikePosterior",
     "SpikedCovariance",
@@ -50,9 +56,13 @@ __all__ = [
     "UndefinedEstimateError",
     "Vector",
     "__version__",
+    "bayes_risk",
     "families",
     "kl_divergence",
     "priors",
+    "risk",
+    "risk_grid",
+    "rules",
     "special",
     "tilt",
 ]

@@ -181,6 +181,33 @@ class Bayes:
         errors: _Policy,
     ) -> Posteriors: ...
 
+MAX_REPLICATES: int
+
+@final
+class Rule:
+    @staticmethod
+    def mle() -> Rule: ...
+    @staticmethod
+    def plugin(prior: int) -> Rule: ...
+    @staticmethod
+    def extended(prior: int) -> Rule: ...
+    @staticmethod
+    def bayes(prior: int) -> Rule: ...
+    @staticmethod
+    def empirical_bayes(centre: Sequence[float]) -> Rule: ...
+    @staticmethod
+    def custom(function: Callable[[Array], Array]) -> Rule: ...
+
+def simulate_risk(
+    model: Model,
+    truth: Array | Prior,
+    data: tuple[float, Array],
+    priors: Sequence[Prior],
+    rules: Sequence[Rule],
+    effort: tuple[str, int, float | None, int],
+    progress: Callable[[int, int], None] | None,
+) -> tuple[int, bool, list[float], list[float], list[int], list[int], list[float], int]: ...
+
 @final
 class Posteriors:
     @property

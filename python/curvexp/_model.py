@@ -72,6 +72,9 @@ class Model:
             self._priors[prior] = bayes
         return bayes
 
+    def _as_prior(self, prior: PriorLike) -> Prior | None:
+        return as_prior(prior, self._prior_parameters)
+
     def _eta_shape(self, statistic: Statistic) -> tuple[int, ...]:
         return (self._statistic_size,)
 
@@ -210,9 +213,7 @@ class Model:
         tolerance = None if rtol is None else as_number(rtol, "rtol")
         model = statistic._model or self
         options = (method, tolerance, model._start(start))
-        posterior = model._posterior_type(
-            model, statistic, as_prior(prior, model._prior_parameters), options
-        )
+        posterior = model._posterior_type(model, statistic, model._as_prior(prior), options)
         posterior._written = prior
         return posterior
 

@@ -16,6 +16,7 @@ from ._parameters import Domain, Parameters, Vector
 from ._posterior import Posterior
 from ._statistic import Statistic
 from ._user_priors import PriorLike
+from .priors import Prior
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -167,10 +168,11 @@ class SpikedCovariance(Model):
         A function given as ``prior`` takes ``strength`` alone, or takes every parameter and uses
         only that one.
         """
-        used = _of_strength(prior, len(self._parameters.shapes)) if callable(prior) else prior
-        posterior = super().posterior(x, prior=used, **options)
-        posterior._written = prior
-        return cast("SpikePosterior", posterior)
+        return cast("SpikePosterior", super().posterior(x, prior=prior, **options))
+
+    def _as_prior(self, prior: PriorLike) -> Prior | None:
+        count = len(self._parameters.shapes)
+        return super()._as_prior(_of_strength(prior, count) if callable(prior) else prior)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SpikedCovariance, (self.dim, self.noise, self._mean)

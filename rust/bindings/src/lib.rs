@@ -13,6 +13,7 @@ mod posterior;
 mod prior;
 mod projection;
 mod regression;
+mod risk;
 mod special;
 mod spike;
 mod statistic;
@@ -32,6 +33,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     prior::register(module)?;
     projection::register(module)?;
     regression::register(module)?;
+    risk::register(module)?;
     special::register(module)?;
     spike::register(module)?;
     statistic::register(module)

@@ -17,5 +17,6 @@ pub mod closed_form;
 pub mod curved;
 
 pub mod projection;
+pub mod risk;
 
 pub use error::{Error, Result, cached};

@@ -17,7 +17,7 @@ mod vectors;
 mod von_mises_fisher;
 
 pub use location::Location;
-pub use normal::FactoredNormal;
+pub use normal::{FactoredNormal, Projection};
 pub use normal_mean::{NormalMean, empirical_bayes_factor};
 pub use radial::{Radial, Split};
 pub use sphere::FisherSphere;

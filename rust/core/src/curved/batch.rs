@@ -26,7 +26,7 @@ enum Wanted {
     Parameters,
 }
 
-pub(super) struct Shared {
+pub struct Shared {
     bayes: CurvedBayes,
     statistics: Arc<Statistics>,
     start: Option<Vec<f64>>,
@@ -221,7 +221,8 @@ impl Shared {
         Ok((rows, served))
     }
 
-    fn row(&self, set: usize) -> &[f64] {
+    /// The log mass, its error, and the mean summary or NaN.
+    pub fn row(&self, set: usize) -> &[f64] {
         let length = self.rows.len() / self.count();
         &self.rows[set * length..][..length]
     }

@@ -10,14 +10,16 @@ mod noise;
 mod posterior;
 mod predictive;
 mod prior;
+mod prior_draws;
 mod scoring;
 mod stand_in;
 mod starts;
 mod statistic;
 mod target;
 
+pub use batch::Shared;
 pub use model::Curved;
-pub use posterior::CurvedPosterior;
+pub use posterior::{CurvedBayes, CurvedPosterior};
 pub use prior::Prepared;
 pub use stand_in::PriorOnly;
 pub use statistic::Rows;

@@ -90,6 +90,13 @@ impl Curved {
         self.embedding.apply(graph, &[u, given].concat())
     }
 
+    /// Whether the embedding has no kinks, and oscillates only in angles.
+    pub fn is_plain(&self) -> bool {
+        let is_angle = |axis: &Axis| matches!(axis.scale, crate::integration::Scale::Periodic(_));
+        !self.has_breaks
+            && self.axes(&self.space).iter().all(|axis| !axis.oscillates || is_angle(axis))
+    }
+
     /// The axes of a chart of this model's space, or of a part of it.
     pub(super) fn axes(&self, space: &Space) -> Vec<Axis> {
         let mut axes = space.axes();

@@ -21,7 +21,7 @@ use crate::numerics::small;
 use crate::{Result, cached, fail};
 
 #[derive(Clone)]
-pub(super) struct CurvedBayes {
+pub struct CurvedBayes {
     pub model: Arc<Curved>,
     pub prepared: Arc<Prepared>,
 }

@@ -104,7 +104,7 @@ impl Curved {
     }
 
     /// The columns of locations, and the log base measures, of observations from row `first` on.
-    fn observed(&self, points: &[f64], first: usize) -> Result<(Vec<f64>, Vec<f64>)> {
+    pub fn observed(&self, points: &[f64], first: usize) -> Result<(Vec<f64>, Vec<f64>)> {
         let (width, length) =
             (self.compiled.sizes.width, self.compiled.sizes.width + self.covariates);
         let mut columns = self.observer()?.columns(Columns::by_item(points, length), &[]);

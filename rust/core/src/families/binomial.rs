@@ -6,6 +6,7 @@ use super::family::{Derive, Exprs, Family, Sizes, deviance, each_tail, on_counts
 use super::keys::Keys;
 use crate::expression::{Columns, Expr};
 use crate::interface::Support;
+use crate::numerics::draws::Draws;
 use crate::numerics::random::Rng;
 use crate::numerics::special;
 use crate::{Error, Result};
@@ -123,6 +124,25 @@ impl Family for Binomial {
         let law = rand_distr::Binomial::new(parameters[2] as u64, parameters[0].min(1.0))
             .map_err(|_| Error::Invalid(self.constraint()))?;
         out.fill_with(|| rng.sample(law) as f64);
+        Ok(())
+    }
+
+    fn draws_summaries(&self) -> bool {
+        true
+    }
+
+    fn draw_summaries(
+        &self,
+        members: Columns,
+        n: f64,
+        draws: &mut Draws,
+        out: &mut [f64],
+    ) -> Result<()> {
+        let (successes, failures) = out.split_at_mut(members.count());
+        draws.binomials(|i| (n * members.get(i, 2), members.get(i, 0)), successes)?;
+        for (i, (successes, failures)) in successes.iter_mut().zip(failures).enumerate() {
+            (*successes, *failures) = (*successes / n, (n * members.get(i, 2) - *successes) / n);
+        }
         Ok(())
     }
 

@@ -5,6 +5,7 @@ use super::keys::Keys;
 use crate::Result;
 use crate::expression::{Columns, Expr};
 use crate::interface::Support;
+use crate::numerics::draws::Draws;
 use crate::numerics::random::{self, Rng};
 
 /// The parameters are all k probabilities, and the locations all k frequencies.
@@ -119,6 +120,30 @@ impl Family for Categorical {
             let level = random::uniform(rng) * cumulative[self.labels - 1];
             cumulative.partition_point(|&total| total < level) as f64
         });
+        Ok(())
+    }
+
+    fn draws_summaries(&self) -> bool {
+        true
+    }
+
+    fn draw_summaries(
+        &self,
+        members: Columns,
+        n: f64,
+        draws: &mut Draws,
+        out: &mut [f64],
+    ) -> Result<()> {
+        // Each label's count is binomial, given the counts before it.
+        let mut left = vec![n; members.count()];
+        let (columns, last) = out.split_at_mut((self.labels - 1) * members.count());
+        for (label, counts) in columns.chunks_mut(members.count()).enumerate() {
+            let rest = |i: usize| (label..self.labels).map(|k| members.get(i, k)).sum::<f64>();
+            draws.binomials(|i| (left[i], members.get(i, label) / rest(i)), counts)?;
+            left.iter_mut().zip(&*counts).for_each(|(left, count)| *left -= count);
+        }
+        last.copy_from_slice(&left);
+        out.iter_mut().for_each(|count| *count /= n);
         Ok(())
     }
 

@@ -5,7 +5,6 @@ use std::sync::{Arc, OnceLock};
 use super::family::{Exprs, Family, Sizes};
 use crate::Result;
 use crate::expression::{Columns, Expr, LazyTape, Tape};
-use crate::numerics::small;
 
 pub struct Compiled {
     pub family: Arc<dyn Family>,
@@ -122,10 +121,15 @@ impl Compiled {
         )
     }
 
-    pub fn is_valid(&self, parameters: &[f64]) -> Result<bool> {
-        let tape = self.violation.get(self.sizes.parameters, 0, |_, parameters, _| {
+    /// [`Family::violation`], with members as points.
+    pub fn violation(&self) -> Result<&Tape> {
+        self.violation.get(self.sizes.parameters, 0, |_, parameters, _| {
             Ok(vec![self.family.violation(parameters)])
-        })?;
+        })
+    }
+
+    pub fn is_valid(&self, parameters: &[f64]) -> Result<bool> {
+        let tape = self.violation()?;
         Ok(parameters.iter().all(|value| value.is_finite()) && tape.at(parameters, &[])[0] == 0.0)
     }
 
@@ -171,24 +175,34 @@ impl Compiled {
         })
     }
 
-    /// The member with a summary. `nearby` is any valid member that shares its fixed parameters.
+    /// The members with some summaries, one parameter after another, and NaN where there is none.
+    /// `nearby` is any valid member that shares their fixed parameters.
+    pub fn members_with(&self, summaries: Columns, nearby: &[f64]) -> Result<Vec<f64>> {
+        let tape =
+            self.member.get(self.sizes.summary(), nearby.len(), |graph, summary, nearby| {
+                let member = self.family.member(summary, nearby);
+                let reached = self.family.expectation(&self.family.moments(&member));
+                let wanted = self.family.expectation(summary);
+                let scale = graph.sum(wanted.iter().chain(summary).map(|entry| entry.abs()));
+                let misses = reached
+                    .iter()
+                    .zip(wanted)
+                    .map(|(&a, b)| (a - b).abs().exceeds(1e-9 * scale + 1e-15));
+                let is_member = (graph.sum(misses) + self.family.violation(&member)).equals(0.0)
+                    * graph.all(member.iter().map(|entry| entry.abs().less(f64::INFINITY)));
+                Ok(member.iter().map(|&entry| is_member.select(entry, f64::NAN)).collect())
+            })?;
+        Ok(tape.columns(summaries, nearby))
+    }
+
+    /// The member with a summary, or an error if there is none.
     pub fn member_with(&self, summary: &[f64], nearby: &[f64]) -> Result<Vec<f64>> {
-        let tape = self.member.get(summary.len(), nearby.len(), |_, summary, nearby| {
-            let member = self.family.member(summary, nearby);
-            let reached = self.family.expectation(&self.family.moments(&member));
-            Ok([member, reached, self.family.expectation(summary)].concat())
-        })?;
-        let mut member = tape.at(summary, nearby);
-        let etas = member.split_off(nearby.len());
-        let (reached, wanted) = etas.split_at(self.sizes.statistic);
-        let scale = small::dot(wanted, wanted).sqrt()
-            + summary.iter().fold(0.0, |most: f64, entry| most.max(entry.abs()));
-        if !self.is_valid(&member)?
-            || reached.iter().zip(wanted).any(|(a, b)| (a - b).abs() > 1e-9 * scale + 1e-15)
-        {
+        let member = self.members_with(Columns::one(summary), nearby)?;
+        if member[0].is_nan() {
             crate::fail!(
                 Undefined,
-                "no member of the family has the expectation parameter {wanted:?}: {}",
+                "no member of the family has the expectation parameter {:?}: {}",
+                self.expectation()?.at(summary, &[]),
                 self.family.constraint()
             );
         }

@@ -4,6 +4,7 @@ use super::keys::Keys;
 use crate::Result;
 use crate::expression::{Columns, Expr};
 use crate::interface::Support;
+use crate::numerics::draws::Draws;
 use crate::numerics::random::Rng;
 
 pub type Exprs<'g> = Vec<Expr<'g>>;
@@ -115,6 +116,23 @@ pub trait Family: Send + Sync {
 
     /// Fills `out` with draws, one after another.
     fn sample(&self, parameters: &[f64], rng: &mut Rng, out: &mut [f64]) -> Result<()>;
+
+    /// Whether the summary of many observations can be drawn without them.
+    fn draws_summaries(&self) -> bool {
+        false
+    }
+
+    /// Writes the summary of `n` draws from each member, one column after another, if the family
+    /// [`Self::draws_summaries`].
+    fn draw_summaries(
+        &self,
+        _members: Columns,
+        _n: f64,
+        _draws: &mut Draws,
+        _out: &mut [f64],
+    ) -> Result<()> {
+        crate::fail!(Invalid, "the sufficient statistic of {} has no known law", self.describe())
+    }
 
     /// Writes each member's mass at or below `y`, and above it. Returns false if the family has no
     /// formula for that. `y` is finite, and a whole number in a discrete family.

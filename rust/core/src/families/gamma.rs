@@ -6,6 +6,7 @@ use super::family::{Derive, Exprs, Family, Sizes, each_tail};
 use super::keys::Keys;
 use crate::expression::{Columns, Expr};
 use crate::interface::Support;
+use crate::numerics::draws::Draws;
 use crate::numerics::random::Rng;
 use crate::numerics::special;
 use crate::{Error, Result};
@@ -162,6 +163,22 @@ impl Family for Gamma {
         let law = rand_distr::Gamma::new(parameters[0], 1.0)
             .map_err(|_| Error::Invalid(self.constraint()))?;
         out.fill_with(|| (rng.sample(law) / parameters[1]).max(f64::MIN_POSITIVE));
+        Ok(())
+    }
+
+    fn draws_summaries(&self) -> bool {
+        self.shape == Some(1.0)
+    }
+
+    fn draw_summaries(
+        &self,
+        members: Columns,
+        n: f64,
+        draws: &mut Draws,
+        out: &mut [f64],
+    ) -> Result<()> {
+        draws.chi_squares(2.0 * n, out)?;
+        out.iter_mut().enumerate().for_each(|(i, mean)| *mean /= 2.0 * n * members.get(i, 1));
         Ok(())
     }
 

@@ -6,6 +6,7 @@ use super::family::{Derive, Exprs, Family, Sizes, deviance, each_tail, on_counts
 use super::keys::Keys;
 use crate::expression::{Columns, Expr};
 use crate::interface::Support;
+use crate::numerics::draws::Draws;
 use crate::numerics::random::Rng;
 use crate::numerics::special;
 use crate::{Result, fail};
@@ -104,6 +105,22 @@ impl Family for Poisson {
             }
             Err(_) => fail!(Invalid, "{}", self.constraint()),
         }
+        Ok(())
+    }
+
+    fn draws_summaries(&self) -> bool {
+        true
+    }
+
+    fn draw_summaries(
+        &self,
+        members: Columns,
+        n: f64,
+        draws: &mut Draws,
+        out: &mut [f64],
+    ) -> Result<()> {
+        draws.poissons(|i| n * members.get(i, 0), out)?;
+        out.iter_mut().for_each(|count| *count /= n);
         Ok(())
     }
 

@@ -8,6 +8,7 @@ use super::keys::Keys;
 use crate::Result;
 use crate::expression::{Columns, Expr};
 use crate::interface::Support;
+use crate::numerics::draws::Draws;
 use crate::numerics::random::Rng;
 
 /// A factor, and its share of each kind of vector.
@@ -225,6 +226,34 @@ impl Family for Product {
             {
                 row[factor.columns.clone()].copy_from_slice(own);
             }
+        }
+        Ok(())
+    }
+
+    fn draws_summaries(&self) -> bool {
+        self.factors.iter().all(|factor| factor.family.draws_summaries())
+    }
+
+    fn draw_summaries(
+        &self,
+        members: Columns,
+        n: f64,
+        draws: &mut Draws,
+        out: &mut [f64],
+    ) -> Result<()> {
+        let count = members.count();
+        let (locations, spreads) = out.split_at_mut(self.sizes.locations * count);
+        for factor in &self.factors {
+            let mut own = vec![0.0; factor.family.sizes().summary() * count];
+            factor.family.draw_summaries(
+                members.skipping(factor.parameters.start),
+                n,
+                draws,
+                &mut own,
+            )?;
+            let (first, second) = own.split_at(factor.locations.len() * count);
+            locations[factor.locations.start * count..][..first.len()].copy_from_slice(first);
+            spreads[factor.spreads.start * count..][..second.len()].copy_from_slice(second);
         }
         Ok(())
     }

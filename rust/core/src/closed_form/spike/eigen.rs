@@ -58,6 +58,29 @@ pub fn eigen(matrix: MatRef<f64>) -> Result<Eigen> {
     Ok(found)
 }
 
+/// The falling eigenvalues of a positive semidefinite tridiagonal matrix, and the size of the first
+/// entry of each eigenvector. `beside` joins each row to the one before.
+pub fn tridiagonal_spectrum(
+    mut diagonal: Vec<f64>,
+    mut beside: Vec<f64>,
+) -> Result<(Vec<f64>, Vec<f64>)> {
+    let (n, scale) = (diagonal.len(), diagonal.iter().fold(f64::MIN_POSITIVE, |a, &b| a.max(b)));
+    if n == 1 {
+        return Ok((diagonal, vec![1.0]));
+    }
+    diagonal.iter_mut().chain(&mut beside).for_each(|entry| *entry /= scale);
+    let values = tridiagonal_values(diagonal.clone(), &beside).ok_or_else(|| unsolved(()))?;
+    let mut first = vec![0.0; n];
+    vectorized!(simd => {
+        let (mut work, mut lanes) = (vec![[V::splat(simd, 0.0); 2]; n], vec![V::splat(simd, 0.0); n]);
+        for at in (0..n).step_by(LANES) {
+            twisted_vectors(&diagonal, &beside, load(simd, &values[at..], values[at]), &mut work, &mut lanes);
+            store(lanes[0].abs(), &mut first[at..]);
+        }
+    });
+    Ok((values.iter().map(|value| value * scale).collect(), first))
+}
+
 /// The decomposition of padded rows, unless eigenvalues are too close to tell their vectors apart.
 #[inline(always)]
 fn separated<S: Simd>(simd: S, mut rows: Vec<f64>, n: usize) -> Option<Eigen> {

@@ -17,6 +17,7 @@ pub mod spectrum;
 use std::f64::consts::TAU;
 use std::sync::{Arc, OnceLock};
 
+pub use eigen::tridiagonal_spectrum;
 pub use posterior::SpikePosterior;
 pub use predictive::Strength;
 use prior::StrengthPrior;

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use crate::closed_form::peaks::{Hint, Window, summit, tabulate};
 use crate::expression::{Columns, Tape};
+use crate::integration::Tabulated;
 use crate::interface::{Callback, Prior};
 use crate::numerics::roots;
 use crate::{Result, fail, require};
@@ -262,13 +263,18 @@ impl StrengthPrior {
                  use a proper prior, such as the default"
             );
         }
-        super::remembered(&self.log_mass, || {
-            let hints = [&self.peaks[..], &[Hint { centre: 0.0, width: 1.0 }]].concat();
-            let density =
-                |points: &[f64], out: &mut [f64]| self.in_coordinate(points, out).map(drop);
-            Ok(tabulate(density, &hints, WINDOW, (1e-10, 1.0))?.0.log_mass)
-        })
-        .copied()
+        super::remembered(&self.log_mass, || Ok(self.tabulated(1.0)?.log_mass)).copied()
+    }
+
+    /// The distribution of the coordinate, if the prior is proper.
+    pub fn distribution(&self) -> Result<Tabulated> {
+        self.log_mass().and_then(|_| self.tabulated(1e-12))
+    }
+
+    fn tabulated(&self, least_tail: f64) -> Result<Tabulated> {
+        let hints = [&self.peaks[..], &[Hint { centre: 0.0, width: 1.0 }]].concat();
+        let density = |points: &[f64], out: &mut [f64]| self.in_coordinate(points, out).map(drop);
+        Ok(tabulate(density, &hints, WINDOW, (1e-10, least_tail))?.0)
     }
 }
 

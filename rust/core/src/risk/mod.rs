@@ -1,0 +1,118 @@
+//! The Kullback-Leibler risk of competing predictive densities, by Monte Carlo.
+//!
+//! An [`Experiment`] turns a block of draws into each rule's losses, and is all that knows the
+//! model. A [`Simulation`] runs blocks in parallel and keeps their moments and largest losses.
+
+mod curved;
+mod radial;
+mod regression;
+mod simulation;
+mod spike;
+mod tally;
+mod truth;
+
+use std::any::Any;
+use std::sync::Arc;
+
+pub use simulation::{Report, Sampling, Simulation};
+pub use truth::Truth;
+
+use crate::closed_form::regression::LinearModel;
+use crate::closed_form::spike::SpikedCovariance;
+use crate::closed_form::{FisherSphere, NormalMean};
+use crate::curved::Curved;
+use crate::interface::{Model, Prior};
+use crate::numerics::draws::Draws;
+use crate::{Error, Result, fail};
+
+/// A user's estimates of eta, from the means of the sufficient statistic. Both are row by row.
+pub type Estimator = Arc<dyn Fn(&[f64]) -> Result<Vec<f64>> + Send + Sync>;
+
+/// A way to predict. A number names one of the design's priors.
+#[derive(Clone)]
+pub enum Rule {
+    Mle,
+    /// The model's member at the posterior mean of u.
+    Plugin(usize),
+    Extended(usize),
+    Bayes(usize),
+    /// About this centre.
+    EmpiricalBayes(Vec<f64>),
+    Custom(Estimator),
+}
+
+/// What is to be compared, and on which data.
+pub struct Design {
+    pub truth: Truth,
+    /// A whole number. With covariates, it is a multiple of their rows.
+    pub n: f64,
+    /// Rows of covariates, or empty.
+    pub given: Vec<f64>,
+    pub priors: Vec<Prior>,
+    pub rules: Vec<Rule>,
+}
+
+/// Statistic in, loss out.
+pub trait Experiment: Send + Sync {
+    /// The replicates that are best done together.
+    fn block(&self) -> usize;
+
+    /// The Sobol coordinates that a replicate can use.
+    fn axes(&self) -> usize;
+
+    /// Writes each rule's losses, one rule after another, with NaN where a rule gives no density. A
+    /// loss may be replaced by an unbiased estimate. Returns how many MLEs lay on the boundary.
+    fn losses(&self, draws: &mut Draws, count: usize, out: &mut [f64]) -> Result<usize>;
+}
+
+fn downcast<M: Model>(model: &Arc<dyn Model>) -> Option<Arc<M>> {
+    let any: Arc<dyn Any + Send + Sync> = model.clone();
+    any.downcast().ok()
+}
+
+/// The experiment that suits a model.
+pub fn experiment(model: &Arc<dyn Model>, design: Design) -> Result<Box<dyn Experiment>> {
+    Ok(if let Some(sphere) = downcast::<FisherSphere>(model) {
+        Box::new(radial::on_sphere(sphere, design)?)
+    } else if let Some(normal) = downcast::<NormalMean>(model) {
+        Box::new(radial::in_space(&normal, design)?)
+    } else if design.rules.iter().any(|rule| matches!(rule, Rule::EmpiricalBayes(_))) {
+        return Err(needs_normal_mean());
+    } else if let Some(curved) = downcast::<Curved>(model) {
+        Box::new(curved::General::new(curved, design)?)
+    } else if let Some(spike) = downcast::<SpikedCovariance>(model) {
+        Box::new(spike::Spiked::new(spike, design)?)
+    } else if let Some(linear) = downcast::<LinearModel>(model) {
+        Box::new(regression::Linear::new(linear, design)?)
+    } else {
+        fail!(Invalid, "this model has no risk; write it as a CurvedFamily")
+    })
+}
+
+fn needs_normal_mean() -> Error {
+    Error::Invalid("the empirical Bayes rule is for NormalMean only".into())
+}
+
+/// An estimate, or nothing if it does not exist. Every other failure stays one.
+fn if_defined<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(Error::Undefined(_)) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+/// The weight of a control variate, given its own loss and a loss that is ordinary for the model.
+///
+/// The Bayesian predictive's loss is KL(p, q) + E ln(q / bayes) for any density q, and the second
+/// term is small if q is near it. But a light-tailed q can be far worse than a mixture, and would
+/// then make the variance infinite. Any weight that does not depend on y leaves no bias.
+fn control_weight(divergence: f64, ordinary: f64) -> f64 {
+    1.0 / (1.0 + (divergence / ordinary).powi(4))
+}
+
+/// An unbiased estimate of the Bayesian predictive's loss, from the mean log densities of some
+/// draws under the truth, a control and the predictive. The control's loss may be NaN.
+fn controlled([truth, control, bayes]: [f64; 3], divergence: f64, ordinary: f64) -> f64 {
+    let weight = control_weight(divergence, ordinary);
+    truth - bayes + if weight > 0.0 { weight * (divergence - (truth - control)) } else { 0.0 }
+}

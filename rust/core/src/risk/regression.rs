@@ -1,0 +1,175 @@
+//! Linear regression at a fixed design.
+//!
+//! Every rule is equivariant: its density at a row is one fixed density, moved to the fitted value
+//! and scaled by the residual. So each is fitted once, to made-up data, and the risk does not depend
+//! on the parameters. A replicate is the error of the fit and the residual sum of squares.
+
+use std::f64::consts::TAU;
+use std::sync::Arc;
+
+use faer::MatRef;
+
+use super::{Design, Experiment, Rule, Truth, controlled, if_defined};
+use crate::closed_form::regression::LinearModel;
+use crate::interface::{Data, Densities, Density, Model, Options, Prediction, Statistic};
+use crate::numerics::draws::Draws;
+use crate::numerics::elementary::ln_each;
+use crate::numerics::{random, small, threads};
+use crate::{Result, fail, require};
+
+/// A rule's density at one row, for the made-up data.
+struct Template {
+    /// Over the residual sum of squares, or over sigma^2 if that is known. NaN if there is none.
+    variance: f64,
+    /// A Bayesian predictive density, and its centre.
+    mixture: Option<(Arc<dyn Density>, f64)>,
+}
+
+pub struct Linear {
+    /// For each row, the error of its fitted value from independent standard normals.
+    loadings: Vec<Vec<f64>>,
+    /// Of the residual, unless sigma is known.
+    dof: Option<f64>,
+    /// The root of what the templates' variances are divided by.
+    unit: f64,
+    /// For each rule and row.
+    templates: Vec<Vec<Template>>,
+}
+
+/// Data on the design that have a residual wherever real data would.
+fn made_up(model: &LinearModel, design: &Design, rows: usize) -> Result<Statistic> {
+    let (copies, mut rng) = ((design.n as usize / rows).min(2), random::stream(0, 0));
+    let values: Vec<f64> =
+        (0..copies * rows).map(|_| model.sigma.unwrap_or(1.0) * random::normal(&mut rng)).collect();
+    let weights = vec![design.n / values.len() as f64; values.len()];
+    let given = design.given.repeat(copies);
+    model.summarize(Data {
+        sets: 1,
+        rows: values.len(),
+        values: &values,
+        weights: Some(&weights),
+        given: &given,
+    })
+}
+
+impl Linear {
+    pub fn new(model: Arc<LinearModel>, design: Design) -> Result<Self> {
+        require!(
+            model.design.width() == model.design.inputs,
+            "an autoregression has no fixed design, so no risk here; use NormalRegression"
+        );
+        let (width, given) = (model.design.inputs, &design.given[..]);
+        let rows = given.len() / width;
+        if let Truth::Fixed(u) = &design.truth {
+            model.densities(u, given, rows)?;
+        }
+        let statistic = made_up(&model, &design, rows)?;
+        let fit = model.mle(&statistic, None)?;
+        let unit = model.sigma.unwrap_or_else(|| fit[width] * design.n.sqrt());
+        let template = |rule: &Rule| {
+            let predict = |prior: &usize, kind| {
+                let bayes = model.clone().with_prior(&design.priors[*prior])?;
+                if_defined(
+                    bayes
+                        .posterior(statistic.clone(), &Options::default())?
+                        .densities(kind, given, rows),
+                )
+            };
+            let densities: Option<Arc<dyn Densities>> = match rule {
+                Rule::Mle => Some(model.densities(&fit, given, rows)?),
+                Rule::Plugin(prior) => predict(prior, Prediction::Plugin)?,
+                Rule::Extended(prior) => predict(prior, Prediction::Extended)?,
+                Rule::Bayes(prior) => predict(prior, Prediction::Bayes)?,
+                _ => fail!(
+                    Invalid,
+                    "NormalRegression takes only the built-in rules; for another, write it as a ConditionalFamily"
+                ),
+            };
+            let at = |row: usize| {
+                let Some(densities) = &densities else {
+                    return Ok(Template { variance: f64::NAN, mixture: None });
+                };
+                let density = densities.get(row)?;
+                let variance = if_defined(density.variances())?
+                    .map_or(f64::NAN, |found| found[0] / (unit * unit));
+                let centre = small::dot(&fit[..width], &given[row * width..]);
+                Ok(Template {
+                    variance,
+                    mixture: (!density.is_normal()).then_some((density, centre)),
+                })
+            };
+            (0..rows).map(at).collect()
+        };
+        let templates = design.rules.iter().map(template).collect::<Result<_>>()?;
+        // More copies of a design that is too short would still be singular, so the fit has failed.
+        let basis = MatRef::from_row_major_slice(given, rows, width).qr().compute_thin_Q();
+        let scale = (rows as f64 / design.n).sqrt();
+        let loadings =
+            (0..rows).map(|row| (0..width).map(|k| scale * basis[(row, k)]).collect()).collect();
+        Ok(Self {
+            loadings,
+            dof: model.sigma.is_none().then_some(design.n - width as f64),
+            unit,
+            templates,
+        })
+    }
+}
+
+impl Experiment for Linear {
+    fn block(&self) -> usize {
+        512
+    }
+
+    fn axes(&self) -> usize {
+        1 + self.loadings[0].len() + self.loadings.len()
+    }
+
+    /// Everything is in units of the true sigma, and measured from the true mean.
+    fn losses(&self, draws: &mut Draws, count: usize, out: &mut [f64]) -> Result<usize> {
+        let mut squares = vec![1.0; count];
+        self.dof.map_or(Ok(()), |dof| draws.chi_squares(dof, &mut squares))?;
+        let mut scores = vec![0.0; self.loadings[0].len() * count];
+        scores.chunks_mut(count).for_each(|column| draws.normals(column));
+        let (mut logs, inverses) =
+            (squares.clone(), squares.iter().map(|s| s.recip()).collect::<Vec<_>>());
+        ln_each(&mut logs);
+        let [mut errors, mut y, mut points, mut log_bayes] = [(); 4].map(|()| vec![0.0; count]);
+        let share = (self.loadings.len() as f64).recip();
+        out.fill(0.0);
+        for (row, loadings) in self.loadings.iter().enumerate() {
+            threads::checkpoint()?;
+            errors.fill(0.0);
+            for (loading, scores) in loadings.iter().zip(scores.chunks(count)) {
+                errors.iter_mut().zip(scores).for_each(|(error, score)| *error += loading * score);
+            }
+            if self.templates.iter().any(|templates| templates[row].mixture.is_some()) {
+                draws.normals(&mut y);
+            }
+            for (templates, out) in self.templates.iter().zip(out.chunks_mut(count)) {
+                let Template { variance, mixture } = &templates[row];
+                let (precision, log_variance) = (variance.recip(), variance.ln());
+                // Minus the log density, less its constant, at this mean squared distance.
+                let surprise = |i: usize, square: f64| {
+                    0.5 * (square * precision * inverses[i] + log_variance + logs[i])
+                };
+                let divergence = |i: usize| surprise(i, 1.0 + errors[i] * errors[i]) - 0.5;
+                let Some((density, centre)) = mixture else {
+                    (0..count).for_each(|i| out[i] += share * divergence(i));
+                    continue;
+                };
+                (0..count).for_each(|i| {
+                    points[i] = centre + self.unit * (y[i] - errors[i]) * inverses[i].sqrt()
+                });
+                density.log_density(&points, &mut log_bayes)?;
+                let constant = self.unit.ln() + 0.5 * TAU.ln();
+                for i in 0..count {
+                    let control = -surprise(i, (y[i] - errors[i]).powi(2));
+                    let log_densities =
+                        [-0.5 * y[i] * y[i], control, log_bayes[i] + constant - 0.5 * logs[i]];
+                    out[i] += share * controlled(log_densities, divergence(i), 1.0);
+                }
+            }
+        }
+        Ok(0)
+    }
+}
