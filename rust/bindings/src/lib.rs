@@ -6,6 +6,7 @@
 mod curved;
 mod density;
 mod function;
+mod geometry;
 mod host;
 mod location;
 mod model;
@@ -27,6 +28,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     curved::register(module)?;
     density::register(module)?;
     function::register(module)?;
+    geometry::register(module)?;
     location::register(module)?;
     model::register(module)?;
     posterior::register(module)?;

@@ -16,6 +16,7 @@ pub mod inference;
 pub mod closed_form;
 pub mod curved;
 
+pub mod geometry;
 pub mod projection;
 pub mod risk;
 

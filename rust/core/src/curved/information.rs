@@ -60,7 +60,7 @@ pub(super) fn whitened_jacobian<'g>(
 
 /// Where things are among a tape's outputs: first those to be summed, and last the Jacobian.
 #[derive(Clone, Copy)]
-pub(super) struct Layout {
+pub(crate) struct Layout {
     pub sums: usize,
     pub jacobian_start: usize,
     pub outputs: usize,
@@ -69,7 +69,7 @@ pub(super) struct Layout {
 }
 
 /// The running totals for one block of points.
-pub(super) struct Totals {
+pub(crate) struct Totals {
     layout: Layout,
     /// For each vector of points: the sums, their recent parts, the squared norms of the Jacobian's
     /// columns, and a square that has D on its diagonal and U above it, for the metric U'DU.
@@ -179,7 +179,7 @@ impl Totals {
 }
 
 /// The first parameter that adds nothing to those before it, given the metric's lower factor.
-pub(super) fn first_dependent(lower: &[f64], dim: usize) -> Option<usize> {
+pub(crate) fn first_dependent(lower: &[f64], dim: usize) -> Option<usize> {
     (0..dim).find(|&k| {
         let row = &lower[k * dim..][..=k];
         let trusted = row[k].powi(2) > TRUSTED * crate::numerics::small::dot(row, row);

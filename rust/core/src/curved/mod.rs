@@ -18,7 +18,9 @@ mod statistic;
 mod target;
 
 pub use batch::Shared;
+pub(crate) use information::{Layout, Totals, first_dependent};
 pub use model::Curved;
+pub(crate) use noise::Noise;
 pub use posterior::{CurvedBayes, CurvedPosterior};
 pub use prior::Prepared;
 pub use stand_in::PriorOnly;

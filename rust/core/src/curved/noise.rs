@@ -8,7 +8,7 @@ use crate::{Result, cached};
 
 /// A parameter that is absent from the mean, and multiplies every variance by one factor c^2.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Noise {
+pub(crate) struct Noise {
     pub entry: usize,
     pub axis: usize,
     /// The value at which c is taken to be one.
@@ -22,7 +22,7 @@ pub(super) struct Noise {
 const TRIALS: usize = 96;
 
 impl Curved {
-    pub(super) fn noise(&self) -> Result<Option<Noise>> {
+    pub(crate) fn noise(&self) -> Result<Option<Noise>> {
         cached(&self.noise, || self.find_noise()).copied()
     }
 
@@ -108,7 +108,7 @@ impl Curved {
     }
 
     /// ln c, up to a constant, at this value of the noise parameter.
-    pub(super) fn log_noise<'g>(
+    pub(crate) fn log_noise<'g>(
         &self,
         graph: &'g Graph,
         noise: Noise,

@@ -91,7 +91,7 @@ fn slope<'g>(operation: Unary, x: Expr<'g>, f: Expr<'g>) -> Expr<'g> {
 
 /// The derivative of A = I_1 / I_0, which is 1 - A^2 - A / x. That cancels to 1 / (2 x^2) for large
 /// x, where the asymptotic series takes over.
-fn bessel_ratio_slope(x: Expr<'_>) -> Expr<'_> {
+pub fn bessel_ratio_slope(x: Expr<'_>) -> Expr<'_> {
     let complement = x.unary(Unary::BesselComplement);
     let closed = complement * (2.0 - complement) - x.unary(Unary::BesselRatioOverX);
     let t = 1.0 / x;

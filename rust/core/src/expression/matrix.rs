@@ -38,6 +38,11 @@ impl<'g> Cholesky<'g> {
         if row == column { entry.sqrt() } else { entry }
     }
 
+    pub fn column(&self, column: usize) -> Vec<Expr<'g>> {
+        let zero = self.entries[0].graph().constant(0.0);
+        (0..self.dim).map(|row| if row < column { zero } else { self.entry(row, column) }).collect()
+    }
+
     /// One where the matrix is positive definite.
     pub fn is_positive(&self) -> Expr<'g> {
         self.entries[0].graph().all(self.pivots().map(|pivot| pivot.exceeds(0.0)))

@@ -12,6 +12,7 @@ mod operation;
 mod simplify;
 mod tape;
 
+pub use derivative::bessel_ratio_slope;
 pub use function::{Function, MAX_STEPS, Step};
 pub use graph::{Expr, Graph};
 pub use matrix::Cholesky;

@@ -133,6 +133,22 @@ impl Family for Beta {
         metric(a, b).transposed_times(&derive(&[(a + b).ln(), a.ln() - b.ln()]))
     }
 
+    fn natural_about<'g>(&self, parameters: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g> {
+        let ([a, b], total) = ([0, 1].map(|k| parameters[k] / origin[k]), origin[0] + origin[1]);
+        metric(origin[0], origin[1])
+            .transposed_times(&[(parameters[0] + parameters[1]) / total, a - b])
+    }
+
+    fn expectation_about<'g>(&self, summary: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g> {
+        let own = self.moments(origin);
+        let ratios = [0, 1].map(|k| summary[k] / own[k]);
+        // The parts that are linear in the means cancel in the score of the total, and are left out.
+        let [a, b] =
+            [0, 1].map(|k| origin[k] * (own[2 + k] - summary[2 + k] - ratios[k].log_gap()));
+        let linear = origin[0] * own[1] * (ratios[0] - ratios[1]);
+        metric(origin[0], origin[1]).solve(&[a + b, linear + a * own[1] - b * own[0]])
+    }
+
     fn mean_and_covariance(
         &self,
         parameters: &[f64],

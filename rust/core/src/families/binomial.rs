@@ -105,6 +105,15 @@ impl Family for Binomial {
         ]
     }
 
+    fn natural_about<'g>(&self, parameters: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g> {
+        vec![(origin[0] * origin[1] * origin[2]).sqrt().absorb(self.natural(parameters)[0])]
+    }
+
+    fn expectation_about<'g>(&self, summary: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g> {
+        let residual = summary[0] * origin[1] - summary[1] * origin[0];
+        vec![residual.absorb(1.0 / (origin[0] * origin[1] * origin[2]).sqrt())]
+    }
+
     fn divergence<'g>(&self, p: &[Expr<'g>], q: &[Expr<'g>]) -> Expr<'g> {
         p[2] * (deviance(p[0], q[0]) + deviance(p[1], q[1]))
     }

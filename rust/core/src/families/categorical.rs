@@ -94,6 +94,15 @@ impl Family for Categorical {
         p.iter().zip(rates).map(|(p, rate)| p.sqrt().absorb(rate)).collect()
     }
 
+    fn natural_about<'g>(&self, p: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g> {
+        let mean = p[0].graph().sum(origin.iter().zip(p).map(|(origin, p)| origin.absorb(p.ln())));
+        origin.iter().zip(p).map(|(origin, p)| origin.sqrt().absorb(p.ln() - mean)).collect()
+    }
+
+    fn expectation_about<'g>(&self, summary: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g> {
+        summary.iter().zip(origin).map(|(&share, &p)| (share - p).absorb(1.0 / p.sqrt())).collect()
+    }
+
     fn divergence<'g>(&self, p: &[Expr<'g>], q: &[Expr<'g>]) -> Expr<'g> {
         p[0].graph().sum(p.iter().zip(q).map(|(&p, &q)| deviance(p, q)))
     }

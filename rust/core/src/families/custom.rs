@@ -160,6 +160,15 @@ impl Family for Custom {
         self.cumulants(theta).2.transposed_times(&derive(theta))
     }
 
+    fn natural_about<'g>(&self, theta: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g> {
+        self.cumulants(origin).2.transposed_times(theta)
+    }
+
+    fn expectation_about<'g>(&self, summary: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g> {
+        let (_, eta, covariance) = self.cumulants(origin);
+        covariance.solve(&summary.iter().zip(eta).map(|(&own, eta)| own - eta).collect::<Exprs>())
+    }
+
     fn mean_and_covariance(
         &self,
         theta: &[f64],

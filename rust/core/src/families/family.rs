@@ -91,6 +91,13 @@ pub trait Family: Send + Sync {
     /// A tangent vector in a frame that is orthonormal for the Fisher metric.
     fn whiten<'g>(&self, parameters: &[Expr<'g>], derive: Derive<'_, 'g>) -> Exprs<'g>;
 
+    /// Theta, up to a constant, in the frame that [`Self::whiten`] has at the member `origin`.
+    fn natural_about<'g>(&self, parameters: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g>;
+
+    /// Eta less that of `origin`, in the same frame. These two are dual affine coordinates of the
+    /// family, as theta and eta are, but keep their digits when the origin is far from zero.
+    fn expectation_about<'g>(&self, summary: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g>;
+
     /// KL(p || q).
     fn divergence<'g>(&self, p: &[Expr<'g>], q: &[Expr<'g>]) -> Expr<'g> {
         let summary = self.moments(p);

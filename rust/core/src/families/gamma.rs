@@ -142,6 +142,20 @@ impl Family for Gamma {
         self.free(shape.stirling_rest(2).sqrt() * rates[0], shape.sqrt() * rates[1])
     }
 
+    fn natural_about<'g>(&self, parameters: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g> {
+        let (shape, rate) = (origin[0], origin[1]);
+        self.free(
+            shape.stirling_rest(2).sqrt() * parameters[0],
+            shape.sqrt() * (parameters[0] / shape - parameters[1] / rate),
+        )
+    }
+
+    fn expectation_about<'g>(&self, summary: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g> {
+        let (shape, ratio) = (origin[0], summary[0] * (origin[1] / origin[0]));
+        let gap = -shape.stirling_rest(1) - summary[summary.len() - 1] - ratio.log_gap();
+        self.free(gap / shape.stirling_rest(2).sqrt(), shape.sqrt() * (ratio - 1.0))
+    }
+
     fn divergence<'g>(&self, p: &[Expr<'g>], q: &[Expr<'g>]) -> Expr<'g> {
         let shapes =
             q[0].stirling_rest(0) - p[0].stirling_rest(0) - (q[0] - p[0]) * p[0].stirling_rest(1);

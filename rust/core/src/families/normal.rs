@@ -93,6 +93,11 @@ impl Normal {
         self.pairs().map(|(i, j)| vector[i] * vector[j]).collect()
     }
 
+    /// The coordinates of a symmetric matrix that are orthonormal for half the trace of a product.
+    fn orthonormal<'g>(&self, entry: impl Fn(usize, usize) -> Expr<'g>) -> Exprs<'g> {
+        self.pairs().map(|(i, j)| if i == j { FRAC_1_SQRT_2 } else { 1.0 } * entry(i, j)).collect()
+    }
+
     fn inverse<'g>(&self, graph: &'g Graph, root: &Cholesky<'g>) -> Exprs<'g> {
         let unit =
             |k: usize| (0..self.dim).map(|i| graph.constant(f64::from(i == k))).collect::<Vec<_>>();
@@ -301,23 +306,40 @@ impl Family for Normal {
             (1, _) => derive(&[covariance[0].ln()]),
             _ => root.whiten(&derive(&covariance)),
         };
-        let entries = self
-            .pairs()
-            .map(|(i, j)| if i == j { FRAC_1_SQRT_2 } else { 1.0 } * relative[i * dim + j]);
-        self.pack(root.solve(&derive(&mean)), entries.collect())
+        self.pack(root.solve(&derive(&mean)), self.orthonormal(|i, j| relative[i * dim + j]))
+    }
+
+    fn natural_about<'g>(&self, parameters: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g> {
+        let ((mean, covariance), (centre, spread)) = (self.unpack(parameters), self.unpack(origin));
+        let (root, unit) = (Cholesky::new(&covariance, self.dim), Cholesky::new(&spread, self.dim));
+        let columns: Vec<_> = (0..self.dim)
+            .filter(|_| self.covariance.is_none())
+            .map(|j| root.solve(&unit.column(j)))
+            .collect();
+        let precision = |i: usize, j: usize| -mean[0].graph().dot(&columns[i], &columns[j]);
+        self.pack(
+            unit.transposed_times(&root.solve_both(&difference(&mean, &centre))),
+            self.orthonormal(precision),
+        )
+    }
+
+    fn expectation_about<'g>(&self, summary: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g> {
+        let (centre, covariance) = self.unpack(origin);
+        let root = Cholesky::new(&covariance, self.dim);
+        let z =
+            root.solve(&difference(if self.mean.is_none() { summary } else { &centre }, &centre));
+        let excess = match self.covariance {
+            Some(_) => vec![],
+            None => root.whiten(&difference(&self.symmetric(summary), &covariance)),
+        };
+        self.pack(z.clone(), self.orthonormal(|i, j| excess[i * self.dim + j] + z[i] * z[j]))
     }
 
     fn divergence<'g>(&self, p: &[Expr<'g>], q: &[Expr<'g>]) -> Expr<'g> {
         let (graph, (p, q)) = (p[0].graph(), (self.unpack(p), self.unpack(q)));
         // With M = Lq^-1 Lp, the covariances give the sum of M_ij^2 - 1 - ln M_ii^2 on the diagonal.
         let (from, to) = (Cholesky::new(&p.1, self.dim), Cholesky::new(&q.1, self.dim));
-        let column = |j: usize| {
-            to.solve(
-                &(0..self.dim)
-                    .map(|i| if i < j { graph.constant(0.0) } else { from.entry(i, j) })
-                    .collect::<Vec<_>>(),
-            )
-        };
+        let column = |j: usize| to.solve(&from.column(j));
         let columns: Vec<_> =
             (0..self.dim).filter(|_| self.covariance.is_none()).map(column).collect();
         let terms = self.pairs().map(|(j, i)| {

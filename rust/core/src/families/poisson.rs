@@ -81,6 +81,14 @@ impl Family for Poisson {
         vec![rate[0].sqrt().absorb(derive(&self.natural(rate))[0])]
     }
 
+    fn natural_about<'g>(&self, rate: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g> {
+        vec![origin[0].sqrt().absorb(rate[0].ln())]
+    }
+
+    fn expectation_about<'g>(&self, summary: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g> {
+        vec![(summary[0] - origin[0]).absorb(1.0 / origin[0].sqrt())]
+    }
+
     fn divergence<'g>(&self, p: &[Expr<'g>], q: &[Expr<'g>]) -> Expr<'g> {
         deviance(p[0], q[0])
     }

@@ -178,6 +178,16 @@ impl Family for Product {
         self.join(|factor| factor.family.whiten(factor.own(parameters), derive))
     }
 
+    fn natural_about<'g>(&self, parameters: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g> {
+        self.join(|factor| factor.family.natural_about(factor.own(parameters), factor.own(origin)))
+    }
+
+    fn expectation_about<'g>(&self, summary: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g> {
+        self.join(|factor| {
+            factor.family.expectation_about(&self.own_summary(factor, summary), factor.own(origin))
+        })
+    }
+
     fn divergence<'g>(&self, p: &[Expr<'g>], q: &[Expr<'g>]) -> Expr<'g> {
         self.total(|factor| factor.family.divergence(factor.own(p), factor.own(q)))
     }

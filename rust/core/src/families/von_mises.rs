@@ -5,7 +5,7 @@ use std::f64::consts::{PI, TAU};
 use super::family::{Derive, Exprs, Family, Sizes};
 use super::keys::Keys;
 use crate::Result;
-use crate::expression::{Expr, Unary};
+use crate::expression::{Expr, Unary, bessel_ratio_slope};
 use crate::interface::Support;
 use crate::numerics::random::{self, Rng};
 
@@ -19,11 +19,6 @@ fn resultant(concentration: Expr<'_>) -> (Expr<'_>, Expr<'_>) {
         concentration * concentration.unary(Unary::BesselRatioOverX),
         concentration.unary(Unary::BesselComplement),
     )
-}
-
-/// The derivative of A.
-fn resultant_slope(concentration: Expr<'_>) -> Expr<'_> {
-    -concentration.graph().derivatives(&[resultant(concentration).1], concentration)[0]
 }
 
 fn wrap(angle: f64) -> f64 {
@@ -84,7 +79,7 @@ impl Family for VonMises {
             let (found, shortfall) = resultant(kappa);
             kappa
                 * ((odds * shortfall / found).ln() * found * shortfall
-                    / (kappa * resultant_slope(kappa)))
+                    / (kappa * bessel_ratio_slope(kappa)))
                 .exp()
         });
         vec![summary[1].atan2(summary[0]), length.equals(0.0).select(0.0, concentration)]
@@ -111,7 +106,25 @@ impl Family for VonMises {
         let (concentration, rates) = (parameters[1], derive(parameters));
         vec![
             (concentration * resultant(concentration).0).sqrt() * rates[0],
-            resultant_slope(concentration).sqrt() * rates[1],
+            bessel_ratio_slope(concentration).sqrt() * rates[1],
+        ]
+    }
+
+    fn natural_about<'g>(&self, parameters: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g> {
+        let (turn, concentration) = (parameters[0] - origin[0], parameters[1]);
+        vec![
+            origin[1].unary(Unary::BesselRatioOverX).sqrt() * concentration * turn.sin(),
+            bessel_ratio_slope(origin[1]).sqrt() * concentration * turn.cos(),
+        ]
+    }
+
+    fn expectation_about<'g>(&self, summary: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g> {
+        let (cos, sin, concentration) = (origin[0].cos(), origin[0].sin(), origin[1]);
+        let shortfall = 0.5 * (self.excess(summary, &[cos, sin]).0[0] + summary[2]);
+        vec![
+            (summary[1] * cos - summary[0] * sin)
+                / concentration.unary(Unary::BesselRatioOverX).sqrt(),
+            (resultant(concentration).1 - shortfall) / bessel_ratio_slope(concentration).sqrt(),
         ]
     }
 
