@@ -14,6 +14,7 @@ from ._errors import (
     UndefinedEstimateError,
 )
 from ._fit import Fit
+from ._geometry import Geometry, Superharmonic
 from ._model import Model
 from ._normal_mean import NormalMean
 from ._parameters import Periodic, Simplex, Vector
@@ -39,6 +40,7 @@ __all__ = [
     "FisherCircle",
     "FisherSphere",
     "Fit",
+    "Geometry",
     "ImproperPosteriorError",
     "InfeasibleError",
     "Model",
@@ -52,6 +54,7 @@ __all__ = [
     "SpikePosterior",
     "SpikedCovariance",
     "Statistic",
+    "Superharmonic",
     "Tilt",
     "UndefinedEstimateError",
     "Vector",

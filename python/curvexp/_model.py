@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from . import _core
@@ -23,6 +24,7 @@ from ._arrays import (
 )
 from ._density import Density
 from ._fit import Fit
+from ._geometry import Geometry, Manifold, Superharmonic, check_superharmonic, geometry
 from ._parameters import Parameters
 from ._posterior import Posterior
 from ._statistic import Statistic
@@ -71,6 +73,14 @@ class Model:
                 self._priors.clear()
             self._priors[prior] = bayes
         return bayes
+
+    @cached_property
+    def _manifold(self) -> Manifold:
+        return Manifold(self._core)
+
+    def _at(self, given: ArrayLike | None) -> Model:
+        """The model for new covariates, for one whose parameters depend on them."""
+        return self
 
     def _as_prior(self, prior: PriorLike) -> Prior | None:
         return as_prior(prior, self._prior_parameters)
@@ -203,6 +213,7 @@ class Model:
         method : {"auto", "exact", "quadrature", "qmc", "laplace", "expansion"}
             ``"auto"`` takes a closed form if there is one, adaptive quadrature for up to 4
             parameters, and quasi-Monte Carlo for up to 50. It meets ``rtol`` or raises.
+            ``"expansion"`` gives the means to order 1/n, from the MLE and the geometry there.
         rtol : float
             Absolute for log densities, and relative to the posterior's spread for means. The
             default is 1e-8 for quadrature and 1e-3 for quasi-Monte Carlo.
@@ -237,6 +248,42 @@ class Model:
         size = model._parameters.size
         u = model._core.mle(statistic._core, model._start(start), size, statistic._batch.errors)
         return model._fit_type(model, statistic, u)
+
+    def geometry(
+        self,
+        u: Any,
+        *,
+        given: ArrayLike | None = None,
+        batch: bool = False,
+        errors: Errors = "raise",
+    ) -> Geometry:
+        """The information geometry at the point ``u``: curvatures, shifts and gains.
+
+        Raises ``ValueError`` outside the domain, and ``UndefinedEstimateError`` on its boundary or
+        where the metric is singular.
+
+        Parameters
+        ----------
+        given : array_like, shape (rows,) or (rows, k)
+            The design of a conditional model, over whose rows the geometry is averaged.
+        batch : bool
+            Whether ``u`` holds many points: rows of shape ``(points, d)``, or columns by name.
+        errors : {"raise", "mask"}
+            In a batch, whether a point without a geometry raises, with its index, or is masked.
+        """
+        return geometry(self._at(given), u, given, batch, errors)
+
+    def check_superharmonic(
+        self, prior: PriorLike = None, *, given: ArrayLike | None = None
+    ) -> Superharmonic:
+        """Search the prior's support for a point where ``prior_gain`` is negative.
+
+        If there is none, ``sqrt(prior / jeffreys)`` is superharmonic, and to order ``1 / n**2`` the
+        prior predicts no worse than Jeffreys' anywhere. A witness disproves that. A pass is only
+        numerical evidence: the search tries 4,096 points, with magnitudes from 1e-10 to 1e10, and
+        then descends from the worst. The arguments are as for ``posterior`` and ``geometry``.
+        """
+        return check_superharmonic(self._at(given), prior, given)
 
     def _start(self, start: Any) -> list[float] | None:
         return None if start is None else self._parameters.point(start, "start").tolist()

@@ -131,6 +131,28 @@ class Parameters:
             rows.append(point)
         return np.array(rows)
 
+    def points(self, u: Any) -> Array:
+        """Many points, of shape ``(count, size)``, from rows or from a column for each name."""
+        if isinstance(u, Mapping) or (hasattr(u, "keys") and set(u.keys()) == set(self.shapes)):
+            if set(u.keys()) != set(self.shapes):
+                raise ValueError(f"u must have the keys {list(self.shapes)}, not {list(u)}")
+            columns = [as_floats(u[key], f"u[{key!r}]") for key in self.shapes]
+            count = len(np.atleast_1d(columns[0]))
+            for column, (key, shape) in zip(columns, self.shapes.items(), strict=True):
+                if column.shape != (count, *shape):
+                    raise ValueError(
+                        f"u[{key!r}] must have shape {(count, *shape)}, not {column.shape}"
+                    )
+            u = np.column_stack(columns)
+        elif isinstance(u, list | tuple) and u and isinstance(u[0], Mapping):
+            u = [self.point(point) for point in u]
+        rows = as_floats(u, "u")
+        if rows.ndim == 1 and self.size == 1:
+            rows = rows[:, None]
+        if rows.ndim != 2 or rows.shape[1] != self.size or not len(rows):
+            raise ValueError(f"u must have shape (points, {self.size}), not {rows.shape}")
+        return rows
+
     def point(self, u: object, name: str = "u") -> Array:
         """The flat vector of a mapping by name, a flat sequence, or a number."""
         if hasattr(u, "keys") and (isinstance(u, Mapping) or set(u.keys()) == set(self.shapes)):
@@ -145,12 +167,16 @@ class Parameters:
                     raise ValueError(f"{name}[{key!r}] must have shape {shape}, not {part.shape}")
             flat = np.concatenate(parts)
         else:
-            flat = np.atleast_1d(as_floats(u, name))
+            flat = as_floats(u, name)
+            flat = flat if flat.ndim else flat.reshape(1)
         if flat.shape != (self.size,):
             raise ValueError(
                 f"{name} must hold {self.size} numbers, for {', '.join(self.shapes)}, "
                 f"but has shape {flat.shape}"
             )
-        if not np.isfinite(flat).all():
+        # For a few numbers, NumPy's test would cost more than the work that follows.
+        if not (
+            all(map(math.isfinite, flat.tolist())) if self.size < 32 else np.isfinite(flat).all()
+        ):
             raise ValueError(f"{name} must be finite, not {flat}")
         return flat

@@ -34,7 +34,11 @@ class Posterior:
         self._model, self._statistic, self._prior, self._options = model, statistic, prior, options
         self._written: object = prior
         self._batch = statistic._batch
-        self._bayes: _core.Bayes = model._with_prior(prior)
+        self._bayes: _core.Bayes = (
+            model._manifold.core.expansion(model._manifold.prior(prior))
+            if options[0] == "expansion"
+            else model._with_prior(prior)
+        )
         self._core = self._bayes.posteriors(statistic._core, *options, self._batch.errors)
 
     def __reduce__(self) -> tuple[Any, ...]:
