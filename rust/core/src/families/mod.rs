@@ -25,7 +25,7 @@ pub use gamma::Gamma;
 pub use keys::Keys;
 pub use member::Member;
 pub use normal::Normal;
-pub use numeric::{Numeric, SampleSpace};
+pub use numeric::{Numeric, SampleSpace, tolerantly};
 pub use poisson::Poisson;
 pub use product::Product;
 pub use von_mises::VonMises;

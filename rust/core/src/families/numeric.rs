@@ -9,10 +9,24 @@ use crate::numerics::elementary::{exp_shifted, largest};
 use crate::numerics::random::{self, Rng};
 use crate::numerics::small;
 use crate::space::{Charted, Domain, Space};
-use crate::{Result, fail};
+use crate::{Error, Result, fail};
 
 /// Writes the log density at points that are stored one after another.
 pub type Pointwise<'a> = dyn Fn(&[f64], &mut [f64]) -> Result<()> + Send + Sync + 'a;
+
+/// Evaluates a density, with NaN where it has no value to give. A search reaches absurdly far out.
+pub fn tolerantly(log_density: &Pointwise, points: &[f64], out: &mut [f64]) -> Result<()> {
+    match log_density(points, out) {
+        Err(Error::Convergence(_)) if out.len() == 1 => out[0] = f64::NAN,
+        Err(Error::Convergence(_)) => {
+            let (half, width) = (out.len() / 2, points.len() / out.len());
+            tolerantly(log_density, &points[..half * width], &mut out[..half])?;
+            tolerantly(log_density, &points[half * width..], &mut out[half..])?;
+        }
+        outcome => outcome?,
+    }
+    Ok(())
+}
 
 /// A density of continuous observations, carried onto the axes of a chart.
 pub struct SampleSpace<'a> {
@@ -52,7 +66,7 @@ impl LogDensity for SampleSpace<'_> {
 
     fn evaluate(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
         let (observations, log_jacobians) = self.observations(points);
-        (self.log_density)(&observations, out)?;
+        tolerantly(&*self.log_density, &observations, out)?;
         out.iter_mut().zip(log_jacobians).for_each(|(value, log_jacobian)| *value += log_jacobian);
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use crate::families::{Member, SampleSpace};
+use crate::families::{Member, SampleSpace, tolerantly};
 use crate::integration::{Accuracy, Integral, Scheme, Survey};
 use crate::interface::{Density, Support};
 use crate::numerics::{small, threads};
@@ -78,7 +78,7 @@ fn over_continuous(
         for (row, point) in rows.chunks_mut(fixed.len()).zip(points.chunks(free.len())) {
             free.iter().zip(point).for_each(|(&k, &y)| row[k] = y);
         }
-        density.log_density(&rows, out)
+        tolerantly(&|rows, out| density.log_density(rows, out), &rows, out)
     };
     let own_support: Vec<Support> = free.iter().map(|&k| support[k]).collect();
     let space = SampleSpace::new(

@@ -1,209 +1,242 @@
-//! Skewed multivariate t distributions, fitted to the modes of a posterior.
+//! Proposals for importance sampling, each fitted to one mode.
+//!
+//! A draw is x = mode + L s(t). L whitens the mode. Each coordinate of s carries a standard normal
+//! to the density's own slice along that axis, which makes a product of skewed or heavy-tailed
+//! factors exactly normal. What is left is taken up by t, a multivariate t vector whose centre and
+//! shape come from pilot runs.
 
 use std::f64::consts::{PI, TAU};
 
 use super::climb::Mode;
-use super::log_density::{Axis, Scale};
-use crate::numerics::elementary::{ln, ln1p};
+use super::log_density::{Axis, LogDensity, Scale, usable, values_at};
+use crate::numerics::elementary::{ln, ln_each, ln1p};
 use crate::numerics::simd::*;
 use crate::numerics::{small, special};
-use crate::vectorized;
+use crate::{Result, vectorized};
 
-/// The skewing map is close to quadratic within this many widths, and straight beyond.
-const KNEE: f64 = 3.0;
-
-/// The law of `centre + L s(t)`. Here t is a multivariate t vector, and s skews each coordinate:
-/// s(t) = t cosh e + (sqrt(KNEE^2 + t^2) - KNEE) sinh e.
+/// An increasing, piecewise linear map, with knots at equal steps from -REACH to REACH.
 #[derive(Clone, Debug)]
-pub(super) struct Component {
-    pub centre: Vec<f64>,
-    lower: Vec<f64>,
-    skews: Vec<f64>,
-    /// An even number, so that the mixing variable has a closed-form distribution function.
-    pub dof: u32,
+struct Warp {
+    knots: [f64; KNOTS],
 }
 
-/// The multiplier of a normal vector at this quantile, for a t vector: sqrt(dof / chi^2).
-///
-/// The chi-square comes from Wilson and Hilferty's cube as a start and Newton's method on its
-/// distribution function.
-fn radius(dof: u32, level: f64, normal: f64) -> f64 {
-    let shape = f64::from(dof / 2);
-    let cube = 1.0 - 1.0 / (9.0 * shape) + normal / (3.0 * shape.sqrt());
-    let ln_gamma = libm::lgamma(shape);
-    let mut x = (shape * cube.powi(3)).max(((level.ln() + ln_gamma + shape.ln()) / shape).exp());
-    for _ in 0..20 {
-        let slope = (shape * x.ln() - x - ln_gamma).exp();
-        let (below, above) = special::gamma_tails(shape, x);
-        let step = if level < 0.5 {
-            (below / level).ln() * below
-        } else {
-            ((1.0 - level) / above).ln() * above
-        } / slope;
-        x *= (-step).exp();
-        if step.abs() < 1e-4 {
-            break;
-        }
+const KNOTS: usize = 81;
+const REACH: f64 = 5.0;
+const KNOT_STEP: f64 = 2.0 * REACH / (KNOTS - 1) as f64;
+
+impl Warp {
+    /// Matches quantiles with a slice, given its log density at increasing positions.
+    fn fitted(positions: &[f64], mut values: Vec<f64>) -> Self {
+        // Only the peak in the middle counts, and a floor under it keeps walls from cutting the map.
+        let middle = positions.len() / 2;
+        (middle + 1..values.len()).for_each(|i| values[i] = usable(values[i]).min(values[i - 1] + 0.05));
+        (0..middle).rev().for_each(|i| values[i] = usable(values[i]).min(values[i + 1] + 0.05));
+        let heights: Vec<f64> = values.iter().zip(positions).map(|(value, z)| (value - values[middle]).max(-2.0 * z * z - 2.0).exp()).collect();
+        let masses: Vec<f64> = (1..positions.len()).map(|i| (positions[i] - positions[i - 1]) * (heights[i] * heights[i - 1]).sqrt()).collect();
+        let total: f64 = masses.iter().sum();
+        let mut scores: Vec<f64> = (0..positions.len()).map(|i| masses[..i].iter().sum::<f64>() / total).collect();
+        let mut upper: Vec<f64> = (0..positions.len()).map(|i| masses[i..].iter().sum::<f64>() / total).collect();
+        [&mut scores, &mut upper].into_iter().for_each(|tails| crate::expression::Unary::NormalQuantile.apply(tails));
+        scores.iter_mut().zip(upper).for_each(|(score, upper)| *score = if upper < 0.0 { -upper } else { *score }.clamp(-40.0, 40.0));
+        let knot = |k: usize| {
+            let score = k as f64 * KNOT_STEP - REACH;
+            let after = scores.partition_point(|&known| known < score).clamp(1, scores.len() - 1);
+            positions[after - 1] + (positions[after] - positions[after - 1]) * (score - scores[after - 1]) / (scores[after] - scores[after - 1])
+        };
+        let knots: [f64; KNOTS] = std::array::from_fn(knot);
+        let increases = knots.windows(2).all(|pair| pair[1] > pair[0]);
+        Self { knots: if increases { knots } else { std::array::from_fn(|k| k as f64 * KNOT_STEP - REACH) } }
     }
-    (shape / x).sqrt()
+
+    /// The image of t, and the slope there.
+    #[inline]
+    fn forward(&self, t: f64) -> (f64, f64) {
+        let position = (t + REACH) / KNOT_STEP;
+        let k = (position as usize).min(KNOTS - 2);
+        let rise = self.knots[k + 1] - self.knots[k];
+        (self.knots[k] + rise * (position - k as f64), rise / KNOT_STEP)
+    }
+
+    /// The t with this image, and the slope there.
+    fn backward(&self, s: f64) -> (f64, f64) {
+        let k = self.knots.partition_point(|&knot| knot <= s).clamp(1, KNOTS - 1) - 1;
+        let slope = (self.knots[k + 1] - self.knots[k]) / KNOT_STEP;
+        (k as f64 * KNOT_STEP - REACH + (s - self.knots[k]) / slope, slope)
+    }
+}
+
+/// The map v to centre + L v. Points are stored one axis after another.
+#[derive(Clone, Debug)]
+struct Affine {
+    centre: Vec<f64>,
+    lower: Vec<f64>,
+}
+
+impl Affine {
+    /// Applies the map in place, or its inverse to points from which the centre is already taken.
+    fn apply(&self, points: &mut [f64], inverse: bool) {
+        let (dim, count) = (self.centre.len(), points.len() / self.centre.len());
+        vectorized!(simd => {
+            let mut known = vec![V::splat(simd, 0.0); dim];
+            for first in (0..count).step_by(LANES) {
+                for k in 0..dim {
+                    let (lanes, row) = (&mut points[k * count + first..(k + 1) * count], &self.lower[k * dim..][..=k]);
+                    let mut sums = [V::splat(simd, 0.0); 2];
+                    for j in 0..k / 2 {
+                        sums = [known[2 * j].mul_add(row[2 * j], sums[0]), known[2 * j + 1].mul_add(row[2 * j + 1], sums[1])];
+                    }
+                    let earlier = sums[0] + if k % 2 == 1 { known[k - 1].mul_add(row[k - 1], sums[1]) } else { sums[1] };
+                    let own = load(simd, lanes, 0.0);
+                    known[k] = if inverse { (own - earlier) / row[k] } else { own };
+                    store(if inverse { known[k] } else { own.mul_add(row[k], earlier) + self.centre[k] }, lanes);
+                }
+            }
+        });
+    }
+
+    fn ln_determinant(&self) -> f64 {
+        small::ln_determinant(&self.lower, self.centre.len())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Component {
+    frame: Affine,
+    warps: Vec<Warp>,
+    shape: Affine,
+    dof: f64,
 }
 
 impl Component {
-    pub fn at(mode: &Mode, dof: u32) -> Self {
+    pub fn at(density: &dyn LogDensity, mode: &Mode, dof: f64) -> Result<Self> {
         let dim = mode.x.len();
-        Self {
-            centre: mode.x.clone(),
-            lower: mode.factor(&(0..dim).collect::<Vec<_>>()),
-            skews: vec![0.0; dim],
-            dof,
-        }
+        let frame = Affine { centre: mode.x.clone(), lower: mode.factor(&(0..dim).collect::<Vec<_>>()) };
+        let positions: Vec<f64> = (-100..=100).map(|k| 2.0 * (f64::from(k) / 18.0).sinh()).collect();
+        let warp = |j: usize| {
+            let along = |i: usize, k: usize| mode.x[k] + positions[i] * frame.lower[k * dim + j];
+            let ranges: Vec<_> = density.axes().iter().zip(&mode.x).map(|(axis, &x)| reach(axis, x)).collect();
+            let mut values = values_at(density, positions.len(), |i, k| along(i, k).clamp(ranges[k].0, ranges[k].1))?;
+            for (_, value) in values.iter_mut().enumerate().filter(|(i, _)| (0..dim).any(|k| !(ranges[k].0..ranges[k].1).contains(&along(*i, k)))) {
+                *value = f64::NEG_INFINITY;
+            }
+            Ok(Warp::fitted(&positions, values))
+        };
+        let warps = (0..dim).map(warp).collect::<Result<_>>()?;
+        let identity = (0..dim * dim).map(|k| f64::from(k % (dim + 1) == 0)).collect();
+        Ok(Self { frame, warps, shape: Affine { centre: vec![0.0; dim], lower: identity }, dof })
     }
 
-    /// Turns uniform points into draws. The last column of `uniform` drives the radius.
-    pub fn transform(&self, uniform: &mut [f64], points: &mut [f64]) {
-        let dim = self.centre.len();
-        let count = points.len() / dim;
-        let levels = uniform[dim * count..].to_vec();
+    /// Turns uniform points into draws in place. A further last column drives the radius, and
+    /// becomes a log weight: minus infinity for a draw that must not count.
+    pub fn transform(&self, axes: &[Axis], uniform: &mut [f64]) {
+        let (dim, count) = (axes.len(), uniform.len() / (axes.len() + 1));
         vectorized!(simd => map(simd, uniform, #[inline(always)] |u| special::normal_quantile(u)));
-        let (normals, radii) = uniform.split_at_mut(dim * count);
-        radii
-            .iter_mut()
-            .zip(levels)
-            .for_each(|(normal, level)| *normal = radius(self.dof, level, *normal));
-        vectorized!(simd => {
-            let mut skewed = vec![V::splat(simd, 0.0); dim];
-            let shapes: Vec<(f64, f64)> = self.skews.iter().map(|skew| (skew.cosh(), skew.sinh())).collect();
-            for first in (0..count).step_by(LANES) {
-                let radius = load(simd, &radii[first..], 1.0);
-                for (k, &(cosh, sinh)) in shapes.iter().enumerate() {
-                    let t = load(simd, &normals[k * count + first..(k + 1) * count], 0.0) * radius;
-                    skewed[k] = t * cosh + (t.mul_add(t, KNEE * KNEE).sqrt() - KNEE) * sinh;
-                    let mut x = V::splat(simd, 0.0);
-                    for (entry, &factor) in skewed.iter().zip(&self.lower[k * dim..][..=k]) {
-                        x = entry.mul_add(factor, x);
-                    }
-                    store(x + self.centre[k], &mut points[k * count + first..(k + 1) * count]);
-                }
+        let (points, radial) = uniform.split_at_mut(dim * count);
+        // The cube of a normal is nearly the gamma variable that a t vector needs (Marsaglia and
+        // Tsang, 2000). The ratio of their densities goes into the weight.
+        let shape = 0.5 * self.dof;
+        let (scale, spread) = (shape - 1.0 / 3.0, (9.0 * shape - 3.0).sqrt().recip());
+        let constant = (shape - 0.5) * scale.ln() - scale + 0.5 * TAU.ln() - libm::lgamma(shape);
+        vectorized!(simd => for first in (0..count).step_by(LANES) {
+            let z = load(simd, &radial[first..], 0.0);
+            let root = z.mul_add(spread, 1.0).max(1e-3);
+            let cube = root * root * root;
+            let log_weight = z * z * 0.5 + (ln(cube) - cube + 1.0) * scale + constant;
+            store(root.simd_gt(1e-3).select(log_weight, splat(z, f64::NEG_INFINITY)), &mut radial[first..]);
+            let radius = (shape / scale / cube).sqrt();
+            for k in 0..dim {
+                let lanes = &mut points[k * count + first..(k + 1) * count];
+                store(load(simd, lanes, 0.0) * radius, lanes);
             }
         });
-    }
-
-    /// L^-1 (x - centre) for each point, one axis after another.
-    fn whiten(&self, axes: &[Axis], points: &[f64]) -> Vec<f64> {
-        let dim = self.centre.len();
-        let count = points.len() / dim;
-        let mut whitened = points.to_vec();
-        for (k, column) in whitened.chunks_mut(count).enumerate() {
-            column.iter_mut().for_each(|x| *x = axes[k].offset(self.centre[k], *x));
+        self.shape.apply(points, false);
+        for (column, warp) in points.chunks_mut(count).zip(&self.warps) {
+            column.iter_mut().for_each(|t| *t = warp.forward(*t).0);
         }
-        vectorized!(simd => {
-            let mut solved = vec![V::splat(simd, 0.0); dim];
-            for first in (0..count).step_by(LANES) {
-                for k in 0..dim {
-                    let lanes = &mut whitened[k * count + first..(k + 1) * count];
-                    let mut rest = load(simd, lanes, 0.0);
-                    for (entry, &factor) in solved.iter().zip(&self.lower[k * dim..][..k]) {
-                        rest = entry.mul_add(-factor, rest);
-                    }
-                    solved[k] = rest / self.lower[k * dim + k];
-                    store(solved[k], lanes);
-                }
+        self.frame.apply(points, false);
+        for (k, column) in points.chunks_mut(count).enumerate() {
+            let (lowest, highest) = reach(&axes[k], self.frame.centre[k]);
+            for (x, log_weight) in column.iter_mut().zip(&mut *radial).filter(|(x, _)| !(lowest..highest).contains(x)) {
+                (*x, *log_weight) = (self.frame.centre[k], f64::NEG_INFINITY);
             }
-        });
-        whitened
+        }
     }
 
-    /// Whether a draw lies within half a turn of the centre on every periodic axis. Others are
-    /// given no weight, so that the density of the rest needs no sum over turns.
-    pub fn is_within_turn(&self, axes: &[Axis], point: impl Fn(usize) -> f64) -> bool {
-        axes.iter().enumerate().all(|(k, axis)| match axis.scale {
-            Scale::Periodic(period) => (point(k) - self.centre[k]).abs() < 0.5 * period,
-            _ => point(k).abs() <= axis.limit(),
-        })
+    /// The t vector of each point, and the log of the warps' stretch there.
+    fn unwarp(&self, axes: &[Axis], points: &[f64]) -> (Vec<f64>, Vec<f64>) {
+        let (count, mut t) = (points.len() / axes.len(), points.to_vec());
+        for (k, column) in t.chunks_mut(count).enumerate() {
+            column.iter_mut().for_each(|x| *x = axes[k].offset(self.frame.centre[k], *x));
+        }
+        self.frame.apply(&mut t, true);
+        let mut stretch = vec![1.0; count];
+        for (column, warp) in t.chunks_mut(count).zip(&self.warps) {
+            for (s, stretch) in column.iter_mut().zip(&mut stretch) {
+                let (own, slope) = warp.backward(*s);
+                (*s, *stretch) = (own, *stretch * slope);
+            }
+        }
+        ln_each(&mut stretch);
+        (t, stretch)
+    }
+
+    fn standardise(&self, t: &mut [f64]) {
+        let count = t.len() / self.warps.len();
+        t.chunks_mut(count).zip(&self.shape.centre).for_each(|(column, centre)| column.iter_mut().for_each(|t| *t -= centre));
+        self.shape.apply(t, true);
     }
 
     pub fn log_density(&self, axes: &[Axis], points: &[f64], out: &mut [f64]) {
-        let (dim, count, dof) = (self.centre.len(), out.len(), f64::from(self.dof));
-        let whitened = self.whiten(axes, points);
-        let power = 0.5 * (dof + dim as f64);
-        let constant = libm::lgamma(power)
-            - libm::lgamma(0.5 * dof)
-            - 0.5 * dim as f64 * (dof * PI).ln()
-            - small::ln_determinant(&self.lower, dim);
-        let shapes: Vec<(f64, f64)> =
-            self.skews.iter().map(|skew| (skew.cosh(), skew.sinh())).collect();
+        let (dim, count, power) = (axes.len(), out.len(), 0.5 * (self.dof + axes.len() as f64));
+        let (mut t, log_stretch) = self.unwarp(axes, points);
+        self.standardise(&mut t);
+        let constant = libm::lgamma(power) - libm::lgamma(0.5 * self.dof) - 0.5 * dim as f64 * (self.dof * PI).ln() - self.frame.ln_determinant() - self.shape.ln_determinant();
         vectorized!(simd => for first in (0..count).step_by(LANES) {
-            let (mut squares, mut jacobian) = (V::splat(simd, 0.0), V::splat(simd, 1.0));
-            for (k, &(cosh, sinh)) in shapes.iter().enumerate() {
-                let s = load(simd, &whitened[k * count + first..(k + 1) * count], 0.0) + KNEE * sinh;
-                let root = s.mul_add(s, KNEE * KNEE).sqrt();
-                let t = s * cosh - root * sinh;
-                squares = t.mul_add(t, squares);
-                jacobian *= cosh - s / root * sinh;
+            let mut squares = V::splat(simd, 0.0);
+            for k in 0..dim {
+                let z = load(simd, &t[k * count + first..(k + 1) * count], 0.0);
+                squares = z.mul_add(z, squares);
             }
-            store(ln(jacobian) - ln1p(squares / dof) * power + constant, &mut out[first..]);
+            store(constant - ln1p(squares / self.dof) * power - load(simd, &log_stretch[first..], 0.0), &mut out[first..]);
         });
     }
 
-    /// Moves towards the mean, covariance and skewness of weighted points. With few effective points
-    /// it moves little. The weights sum to one.
-    pub fn refit(&mut self, axes: &[Axis], points: &[f64], weights: &[f64]) {
-        let (dim, count) = (self.centre.len(), weights.len());
-        let effective = small::dot(weights, weights).recip();
-        let trust = effective / (effective + 2.0 * dim as f64 + 10.0);
-        let mut z = self.whiten(axes, points);
+    /// Takes the mean and covariance of t from weighted points, for new degrees of freedom. Changes
+    /// no larger than their own noise are shrunk away. The weights sum to one.
+    pub fn refit(&mut self, axes: &[Axis], points: &[f64], weights: &[f64], dof: f64) {
+        let (dim, count, noise) = (axes.len(), weights.len(), small::dot(weights, weights));
+        let mut z = self.unwarp(axes, points).0;
+        self.standardise(&mut z);
         let means: Vec<f64> = z.chunks(count).map(|column| small::dot(column, weights)).collect();
-        z.chunks_mut(count)
-            .zip(&means)
-            .for_each(|(column, mean)| column.iter_mut().for_each(|z| *z -= mean));
-        // A proposal a little wider than its target keeps the weights bounded.
-        let shrink = (1.0 - 2.0 / f64::from(self.dof)).powf(0.7);
+        z.chunks_mut(count).zip(&means).for_each(|(column, mean)| column.iter_mut().for_each(|z| *z -= mean));
         let mut update = vec![0.0; dim * dim];
         for (i, column) in z.chunks(count).enumerate() {
-            let weighted: Vec<f64> =
-                column.iter().zip(weights).map(|(z, weight)| z * weight).collect();
-            for (j, other) in z.chunks(count).enumerate().take(i + 1) {
-                update[i * dim + j] = trust * shrink * inner_product(&weighted, other)
-                    + if i == j { 1.0 - trust } else { 0.0 };
+            let weighted: Vec<f64> = column.iter().zip(weights).map(|(z, weight)| z * weight).collect();
+            z.chunks(count).take(i + 1).enumerate().for_each(|(j, other)| update[i * dim + j] = small::long_dot(&weighted, other));
+        }
+        let level = update.iter().step_by(dim + 1).sum::<f64>() / dim as f64;
+        let departure = |k: usize| update[k] / level - f64::from(k % (dim + 1) == 0);
+        let signal: f64 = (0..dim * dim).map(|k| departure(k).powi(2)).sum();
+        let trust = (1.0 - 0.3 * noise * (dim * (dim + 1)) as f64 / signal.max(1e-300)).clamp(0.0, 1.0 / (1.0 + noise * dim as f64));
+        // A proposal a little wider than its target keeps the weights bounded.
+        let scale = level.clamp(0.25, 16.0) * (1.0 - 2.0 / dof).powf(0.6);
+        let mut update: Vec<f64> = (0..dim * dim).map(|k| scale * (f64::from(k % (dim + 1) == 0) + trust * departure(k))).collect();
+        if small::cholesky(&mut update, dim, 0.0) {
+            let old = self.shape.lower.clone();
+            for i in 0..dim {
+                self.shape.centre[i] += small::dot(&old[i * dim..][..dim], &means) / (1.0 + noise * dim as f64);
+                (0..=i).for_each(|j| self.shape.lower[i * dim + j] = (j..=i).map(|k| old[i * dim + k] * update[k * dim + j]).sum());
             }
-        }
-        if !small::cholesky(&mut update, dim, 0.0) {
-            return;
-        }
-        let old = self.lower.clone();
-        for i in 0..dim {
-            self.centre[i] += trust.sqrt() * small::dot(&old[i * dim..][..dim], &means);
-            (0..=i).for_each(|j| {
-                self.lower[i * dim + j] =
-                    (j..=i).map(|k| old[i * dim + k] * update[k * dim + j]).sum()
-            });
-        }
-        // For small e, s(t) has a skewness of about 0.8 e and a mean of about 0.16 e.
-        let third = |column: &[f64]| {
-            column
-                .iter()
-                .zip(weights)
-                .map(|(z, weight)| weight * z.clamp(-5.0, 5.0).powi(3))
-                .sum::<f64>()
-        };
-        let reliable = effective / (effective + 500.0);
-        self.skews = self
-            .whiten(axes, points)
-            .chunks(count)
-            .map(|column| (reliable * third(column) / 0.8).clamp(-0.9, 0.9))
-            .collect();
-        for i in 0..dim {
-            self.centre[i] -= TAU.recip() * small::dot(&self.lower[i * dim..][..dim], &self.skews);
+            self.dof = dof;
         }
     }
 }
 
-fn inner_product(a: &[f64], b: &[f64]) -> f64 {
-    vectorized!(simd => {
-        let mut sum = V::splat(simd, 0.0);
-        for (a, b) in a.chunks(LANES).zip(b.chunks(LANES)) {
-            sum = load(simd, a, 0.0).mul_add(load(simd, b, 0.0), sum);
-        }
-        sum.reduce_sum()
-    })
+/// The range of an axis in which draws count. On a periodic one that is the turn around the centre,
+/// so that their density needs no sum over turns.
+fn reach(axis: &Axis, centre: f64) -> (f64, f64) {
+    match axis.scale {
+        Scale::Periodic(period) => (centre - 0.5 * period, centre + 0.5 * period),
+        _ => (-axis.limit(), axis.limit()),
+    }
 }

@@ -55,35 +55,23 @@ impl Generated {
         self.scrambles.len()
     }
 
-    /// The points in a range of whole blocks, one axis after another, and whether each counts.
-    pub fn points(&self, items: Range<usize>) -> (Vec<f64>, Vec<bool>) {
+    /// The points in a range of whole blocks, one axis after another, and a log weight for each.
+    pub fn points(&self, items: Range<usize>) -> (Vec<f64>, Vec<f64>) {
         let (dim, count) = (self.axes.len(), items.len());
-        let (mut points, mut counts) = (vec![0.0; dim * count], Vec::with_capacity(count));
-        let (mut uniform, mut drawn) = (vec![0.0; (dim + 1) * BLOCK], vec![0.0; dim * BLOCK]);
+        let (mut columns, mut drawn) = (vec![0.0; (dim + 1) * count], vec![0.0; (dim + 1) * BLOCK]);
         for (place, block) in (items.start / BLOCK..items.end / BLOCK).enumerate() {
             let scramble = block % self.round();
-            let component = &self.components[self.slots[scramble / REPLICATES]];
             // The radius matters most, so it takes the first Sobol coordinate.
-            for (k, column) in uniform.chunks_mut(BLOCK).enumerate() {
-                self.scrambles[scramble].fill(
-                    (k + 1) % (dim + 1),
-                    (block / self.round() * BLOCK) as u64,
-                    column,
-                );
+            for (k, column) in drawn.chunks_mut(BLOCK).enumerate() {
+                self.scrambles[scramble].fill((k + 1) % (dim + 1), (block / self.round() * BLOCK) as u64, column);
             }
-            component.transform(&mut uniform, &mut drawn);
-            counts.extend(
-                (0..BLOCK).map(|i| component.is_within_turn(&self.axes, |k| drawn[k * BLOCK + i])),
-            );
-            for (k, column) in drawn.chunks(BLOCK).enumerate() {
-                let limit = self.axes[k].limit();
-                points[k * count + place * BLOCK..]
-                    .iter_mut()
-                    .zip(column)
-                    .for_each(|(to, x)| *to = x.clamp(-limit, limit));
+            self.components[self.slots[scramble / REPLICATES]].transform(&self.axes, &mut drawn);
+            for (all, column) in columns.chunks_mut(count).zip(drawn.chunks(BLOCK)) {
+                all[place * BLOCK..][..BLOCK].copy_from_slice(column);
             }
         }
-        (points, counts)
+        let log_weights = columns.split_off(dim * count);
+        (columns, log_weights)
     }
 
     /// Each component's log density at the points, times its share of the slots.
@@ -105,11 +93,11 @@ impl Generated {
     fn log_weights(&self, density: &dyn LogDensity, blocks: Range<usize>) -> Result<Vec<f64>> {
         let mut all = vec![0.0; blocks.len() * BLOCK];
         threads::for_each(all.chunks_mut(BLOCK).zip(blocks), |(out, block)| {
-            let (points, counts) = self.points(block * BLOCK..(block + 1) * BLOCK);
+            let (points, own) = self.points(block * BLOCK..(block + 1) * BLOCK);
             density.evaluate(&points, out)?;
             let proposal = mixed(&self.log_parts(&points, BLOCK), BLOCK);
-            for ((weight, proposal), counts) in out.iter_mut().zip(proposal).zip(counts) {
-                *weight = if counts { usable(*weight - proposal) } else { f64::NEG_INFINITY };
+            for ((weight, proposal), own) in out.iter_mut().zip(proposal).zip(own) {
+                *weight = usable(*weight - proposal + own);
             }
             Ok(())
         })?;
@@ -147,10 +135,10 @@ fn fitted(density: &dyn LogDensity, survey: &Survey, tolerance: f64) -> Result<G
         );
     }
     let mut components: Vec<Component> =
-        survey.modes[..matter].iter().map(|mode| Component::at(mode, 4)).collect();
+        survey.modes[..matter].iter().map(|mode| Component::at(density, mode, 8.0)).collect::<Result<_>>()?;
     let mut log_masses = survey.log_masses[..matter].to_vec();
     let mut best: Option<(f64, Vec<Component>, Vec<f64>)> = None;
-    for (seed, next_dof) in (1..).zip([6, 6, 6, 10, 20, 50, 150, 0]) {
+    for (seed, next_dof) in (1..).zip([8.0, 5.0, 8.0, 16.0, 40.0, 120.0, 500.0, 0.0]) {
         let pilot = Generated::new(axes, components.clone(), &log_masses, seed);
         let blocks =
             pilot.round() * (axes.len().div_ceil(8) / pilot.slots.len()).max(1).next_power_of_two();
@@ -167,7 +155,7 @@ fn fitted(density: &dyn LogDensity, survey: &Survey, tolerance: f64) -> Result<G
             }
             _ => best = Some((roughness.min(f64::MAX), components.clone(), log_masses.clone())),
         }
-        if next_dof == 0 || roughness.is_nan() {
+        if next_dof == 0.0 || roughness.is_nan() {
             break;
         }
         let points = pilot.points(0..count).0;
@@ -179,8 +167,7 @@ fn fitted(density: &dyn LogDensity, survey: &Survey, tolerance: f64) -> Result<G
             let own: Vec<f64> =
                 (0..count).map(|i| usable(log_weights[i] + part[i] - total[i])).collect();
             *log_mass = log_sum_exp(&own).max(f64::MIN);
-            component.dof = next_dof;
-            component.refit(axes, &points, &normalised(own));
+            component.refit(axes, &points, &normalised(own), next_dof);
         }
     }
     let (_, components, log_masses) = best.expect("the first pilot run is kept");
@@ -202,7 +189,7 @@ pub fn qmc(density: &dyn LogDensity, survey: &Survey, tolerance: f64) -> Result<
     let generated = Arc::new(fitted(density, survey, tolerance)?);
     let (round, centre) = (generated.round(), &survey.modes[0].x);
     let mut log_weights: Vec<f64> = Vec::new();
-    let mut blocks = round * (8 / generated.slots.len()).max(1).next_power_of_two();
+    let mut blocks = round * (4 / generated.slots.len()).max(1).next_power_of_two();
     loop {
         log_weights.extend(generated.log_weights(density, log_weights.len() / BLOCK..blocks)?);
         let log_total = log_sum_exp(&log_weights);

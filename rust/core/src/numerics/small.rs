@@ -1,5 +1,7 @@
 //! In-place linear algebra for matrices too small to repay a library call. All are row by row.
 
+use super::simd::*;
+
 /// Overwrites a symmetric matrix, read from its lower triangle, with its lower Cholesky factor.
 /// Returns false, leaving it spoiled, if a squared pivot is not above `least`.
 pub fn cholesky(matrix: &mut [f64], dim: usize, least: f64) -> bool {
@@ -67,6 +69,17 @@ pub fn transposed(matrix: &[f64], rows: usize) -> Vec<f64> {
     let mut out = Vec::with_capacity(matrix.len());
     (0..columns).for_each(|column| out.extend(matrix[column..].iter().step_by(columns)));
     out
+}
+
+/// [`dot`] for vectors long enough to repay SIMD.
+pub fn long_dot(a: &[f64], b: &[f64]) -> f64 {
+    crate::vectorized!(simd => {
+        let mut sum = V::splat(simd, 0.0);
+        for first in (0..a.len()).step_by(LANES) {
+            sum = load(simd, &a[first..], 0.0).mul_add(load(simd, &b[first..], 0.0), sum);
+        }
+        sum.reduce_sum()
+    })
 }
 
 #[inline]

@@ -556,7 +556,8 @@ impl Line for Slice<'_, '_> {
     fn allowance(&self, log_term: f64) -> Allowance {
         let nest = &*self.nest;
         let shortfall = (nest.log_tops[self.level] - self.log_weight - log_term).max(0.0);
-        let share = 0.06 / nest.order.len() as f64;
+        // The share of the tolerance that each level may use. The rest is room for other integrands.
+ let share = [0.03, 0.05, 0.06, 0.06][nest.order.len() - 1];
         let error = (share * nest.accuracy.tolerance).max(0.25 * nest.floor)
             * (nest.leniency * shortfall).exp();
         Allowance {
