@@ -236,7 +236,9 @@ FAMILIES += [gamma, beta, von_mises, product, custom]
 
 def choose_prior(rng, problem, units):
     """The prior, its log density on the grid, and whether that is normalised."""
-    kind = rng.choice(["lognorm", "halfcauchy", "power"] + ["jeffreys"] * bool(problem.log_jeffreys))
+    kind = rng.choice(
+        ["lognorm", "halfcauchy", "power"] + ["jeffreys"] * bool(problem.log_jeffreys)
+    )
     if kind == "jeffreys":
         return cx.priors.Jeffreys(), problem.log_jeffreys, False
     if kind == "power":
@@ -251,9 +253,15 @@ def choose_prior(rng, problem, units):
         centre, (a, b) = truth * np.exp(2 * rng.normal()), rng.uniform(0.5, 3, 2)
         if unit:
             laws.append(stats.beta(a, b))
-            terms.append(lambda u, a=a, b=b: np.log(u[0] ** (a - 1) * u[1] ** (b - 1) / special.beta(a, b)))
+            terms.append(
+                lambda u, a=a, b=b: np.log(u[0] ** (a - 1) * u[1] ** (b - 1) / special.beta(a, b))
+            )
         else:
-            laws.append(stats.lognorm(a, scale=centre) if kind == "lognorm" else stats.halfcauchy(scale=centre))
+            laws.append(
+                stats.lognorm(a, scale=centre)
+                if kind == "lognorm"
+                else stats.halfcauchy(scale=centre)
+            )
             terms.append(doubles(laws[-1].logpdf))
     prior = {f"u{k}": law for k, law in enumerate(laws)}
     return prior, lambda *u: sum(term(own) for term, own in zip(terms, u, strict=True)), True
@@ -277,6 +285,7 @@ class Grid:
         self.log_terms = self.log_likelihood(x) + log_prior(*self.u) + log_volume
         self.log_mass = self.log_sum(self.log_terms)
         self.weights = np.nan_to_num(np.exp(self.log_terms - self.log_mass))
+        self.weights /= self.weights.sum()
 
     def log_likelihood(self, x):
         x = np.asarray(x, np.longdouble)
@@ -290,10 +299,18 @@ class Grid:
         return top + np.log(np.nansum(np.exp(terms - top)))
 
     def reaches_edge(self, values=1):
-        """Whether an integral is still growing where the grid ends."""
+        """Whether the edge of the grid holds a noticeable share of an integral."""
         terms = np.nan_to_num(abs(self.weights * values))
-        inner = terms[(slice(2, -2),) * terms.ndim]
-        return terms.sum() - inner.sum() > 1e-10 * terms.sum()
+        return terms.sum() - terms[(slice(2, -2),) * terms.ndim].sum() > 1e-10 * terms.sum()
+
+    def diverges(self, values=1):
+        """Whether an integral is still growing where the grid ends, however thin its tail."""
+        terms = np.nan_to_num(abs(self.weights * values))
+        for axis in range(terms.ndim):
+            line = np.moveaxis(terms, axis, 0).reshape(len(terms), -1).sum(axis=1)
+            if line[0] > 0.99 * line[1] or line[-1] > 0.99 * line[-2]:
+                return True
+        return self.reaches_edge(values)
 
     def moments(self, values):
         """A function's mean, and its mean distance from that."""
@@ -319,27 +336,38 @@ def check(family, seed):
         try:
             post = model.posterior(x, prior=prior)
         except cx.ImproperPosteriorError:
-            return ("improper" if grid.reaches_edge() else "wrongly improper"), 0.0
+            return ("improper" if grid.diverges() else "wrongly improper"), 0.0
         if grid.reaches_edge():
             return "mass beyond the grid", 0.0
+
+        try:
+            log_densities = post.predictive().logpdf(points)
+        except cx.ConvergenceError:
+            # A far point can bring up a divergent tail that underflows in the posterior itself.
+            if grid.diverges():
+                return "improper below underflow", 0.0
+            raise
 
         # Each error, with the grid's own, in the units of the tolerance.
         errors = [
             (found - grid.log_predictive(y), coarse.log_predictive(y) - grid.log_predictive(y))
-            for y, found in zip(points, post.predictive().logpdf(points), strict=True)
+            for y, found in zip(points, log_densities, strict=True)
         ]
         if normalised:
-            errors.append((post.log_evidence - grid.log_mass, coarse.log_mass - grid.log_mass))
+            # The base measure is in doubles here, and its rounding repeats in every row.
+            own = abs(coarse.log_mass - grid.log_mass) + 1e-13 * abs(np.sum(problem.log_base(x)))
+            errors.append((post.log_evidence - grid.log_mass, own))
         outcome = "within tolerance"
         entries = lambda g: [u[0] if isinstance(u, tuple) else u for u in g.u]  # noqa: E731
         for name, functions in [("u_mean", entries), ("eta_mean", lambda g: g.eta)]:
-            diverges = any(map(grid.reaches_edge, functions(grid)))
             try:
                 means = getattr(post, name)
             except cx.UndefinedEstimateError:
-                outcome = "no mean" if diverges and outcome != "wrongly no mean" else "wrongly no mean"
+                if not any(map(grid.diverges, functions(grid))):
+                    return "wrongly no mean", 0.0
+                outcome = "no mean"
                 continue
-            if diverges:
+            if any(map(grid.reaches_edge, functions(grid))):
                 return "mean beyond the grid", 0.0
             for found, fine, rough in zip(means, functions(grid), functions(coarse), strict=True):
                 mean, spread = grid.moments(fine)
@@ -365,4 +393,7 @@ if __name__ == "__main__":
                 outcome = f"seed {seed}: {outcome}"
             counts[outcome] += 1
             worst = max(worst, error)
-        print(f"{family.__name__}: worst error {worst:.2f} of that allowed; {dict(counts)}", flush=True)
+        print(
+            f"{family.__name__}: worst error {worst:.2f} of that allowed; {dict(counts)}",
+            flush=True,
+        )

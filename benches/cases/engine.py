@@ -40,7 +40,9 @@ def error(found, x):
 
     m = integrate.quad_vec(powers, 0, np.inf, epsabs=0, epsrel=1e-13)[0]
     m /= m[0]
-    return np.max(abs(found - [m[1], 2 * m[2]]) / np.sqrt([m[2] - m[1] ** 2, 4 * (m[4] - m[2] ** 2)]))
+    return np.max(
+        abs(found - [m[1], 2 * m[2]]) / np.sqrt([m[2] - m[1] ** 2, 4 * (m[4] - m[2] ** 2)])
+    )
 
 
 def first_jax_result(x, offset):

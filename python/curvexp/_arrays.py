@@ -18,9 +18,15 @@ Size: TypeAlias = "int | Sequence[int] | None"
 Errors: TypeAlias = Literal["raise", "mask"]
 
 
+_FLOAT = np.dtype(np.float64)
+
+
 def as_floats(values: object, name: str) -> Array:
     """A C-contiguous float64 array of the same shape, copied only if it has to be."""
-    if type(values) is not np.ndarray:
+    if type(values) is np.ndarray:
+        if values.dtype is _FLOAT and (flags := values.flags).c_contiguous and flags.aligned:
+            return values
+    else:
         if isinstance(values, np.ma.MaskedArray) and values.mask.any():
             row = np.argwhere(np.atleast_1d(values.mask))[0][0]
             raise ValueError(f"row {row} of {name} is masked; drop the masked rows")
@@ -85,6 +91,8 @@ def as_probabilities(values: object, name: str) -> Array:
 def as_rows(x: object, shape: tuple[int, ...], batch: bool) -> tuple[Array, tuple[int, int]]:
     """Data whose observations have this shape, with the counts of data sets and of rows."""
     data = as_floats(x, "the data")
+    if not batch and data.ndim and data.size and data.shape[1:] == shape:
+        return data, (1, len(data))
     lead = 2 if batch else 1
     found = data.shape[lead:]
     scalars = found in ((), (1,)) and shape in ((), (1,))
@@ -132,6 +140,8 @@ class Batch(NamedTuple):
         return values if values.ndim else values[()]
 
     def result(self, flat: Array, *shape: int) -> Any:
+        if self.errors is None and len(shape) == 1 and not self.shape:
+            return flat
         return self.wrap(flat.reshape(self.shape + shape))
 
 

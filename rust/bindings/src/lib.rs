@@ -21,6 +21,10 @@ mod statistic;
 
 use pyo3::prelude::*;
 
+/// A small posterior makes hundreds of short-lived allocations.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     host::install();

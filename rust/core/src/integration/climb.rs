@@ -3,6 +3,8 @@
 //! Differences are taken along a basis that is whitened anew at each step, so scaling and
 //! correlation cost nothing. A stencil and a line search are each one block of points.
 
+use smallvec::{SmallVec, smallvec};
+
 use super::log_density::{Axis, LogDensity, Scale, usable, values_at};
 use crate::Result;
 use crate::numerics::{small, threads};
@@ -36,7 +38,7 @@ impl Mode {
     /// rotating the basis, since the covariance itself would lose a narrow ridge to rounding.
     pub fn factor(&self, order: &[usize]) -> Vec<f64> {
         let mut lower = vec![0.0; order.len() * order.len()];
-        let mut step = vec![0.0; order.len()];
+        let mut step: Numbers = smallvec![0.0; order.len()];
         for column in self.basis.chunks(self.x.len()) {
             step.iter_mut().zip(order).for_each(|(entry, &axis)| *entry = column[axis]);
             small::add_outer(&mut lower, &mut step);
@@ -58,7 +60,7 @@ impl Mode {
 
     /// The Mahalanobis distance to a point.
     pub fn distance(&self, axes: &[Axis], x: &[f64]) -> f64 {
-        let mut offset: Vec<f64> = (0..x.len()).map(|k| axes[k].offset(self.x[k], x[k])).collect();
+        let mut offset: Numbers = (0..x.len()).map(|k| axes[k].offset(self.x[k], x[k])).collect();
         if (0..x.len()).any(|k| offset[k].abs() > 100.0 * self.spread(k)) {
             return f64::INFINITY;
         }
@@ -103,11 +105,14 @@ const LADDER: [f64; 16] =
 /// The longest move along a logarithmic axis.
 const LONGEST_MOVE: f64 = 20.0;
 
+/// Scratch space, which for a few axes needs no allocation.
+type Numbers = SmallVec<[f64; 4]>;
+
 /// A quadratic model, in the units of the basis.
 struct Quadratic {
-    gradient: Vec<f64>,
+    gradient: Numbers,
     /// Minus the Hessian: its lower triangle.
-    curvature: Vec<f64>,
+    curvature: Numbers,
     /// The highest point of the stencil: its value, its column and its side.
     best: (f64, usize, f64),
 }
@@ -132,10 +137,10 @@ impl Climb<'_> {
                 if mode.value.is_finite() { continue } else { return Ok(None) }
             };
             let (_, column, side) = model.best;
-            let neighbour: Vec<f64> =
+            let neighbour: Numbers =
                 (0..dim).map(|k| mode.x[k] + side * step * mode.basis[column * dim + k]).collect();
             let (mut direction, decrement, change) = whiten(axes, &mut mode.basis, &model);
-            let settled = change < 1.5 && decrement < self.precision.powi(2);
+            let settled = change < 1.3 + 5.0 * self.precision && decrement < self.precision.powi(2);
             if (settled && model.best.0 <= mode.value + decrement)
                 || (change < 4.0 && mode.value + 10.0 * decrement < self.floor)
             {
@@ -159,11 +164,11 @@ impl Climb<'_> {
                 mode.x = if values[rung] >= model.best.0 {
                     (0..dim).map(|k| position(rung, k)).collect()
                 } else {
-                    neighbour
+                    neighbour.to_vec()
                 };
                 mode.value += gain;
             }
-            stalls = if gain > 0.01 * self.precision.powi(2) {
+            stalls = if gain > 0.01 * self.precision.min(0.03).powi(2) {
                 0
             } else {
                 stalls + if change < 1.5 { 4 } else { 1 }
@@ -190,7 +195,8 @@ impl Climb<'_> {
     ) -> Result<Option<Quadratic>> {
         let dim = mode.x.len();
         let rank = mode.basis.len() / dim;
-        let mut moves: Vec<(usize, Option<usize>)> = (0..rank).map(|i| (i, None)).collect();
+        let mut moves: SmallVec<[(usize, Option<usize>); 10]> =
+            (0..rank).map(|i| (i, None)).collect();
         if !self.diagonal {
             moves.extend((0..rank).flat_map(|i| (0..i).map(move |j| (i, Some(j)))));
         }
@@ -204,8 +210,8 @@ impl Climb<'_> {
             return Ok(None);
         }
         let mut model = Quadratic {
-            gradient: vec![0.0; rank],
-            curvature: vec![0.0; rank * rank],
+            gradient: smallvec![0.0; rank],
+            curvature: smallvec![0.0; rank * rank],
             best: (f64::NEG_INFINITY, 0, 0.0),
         };
         let mut fits = true;
@@ -241,13 +247,13 @@ impl Climb<'_> {
 
 /// Changes the basis so that the model's curvature, made positive if need be, is the identity.
 /// Returns the Newton step, its squared length, and the largest factor by which a step changed.
-fn whiten(axes: &[Axis], basis: &mut [f64], model: &Quadratic) -> (Vec<f64>, f64, f64) {
+fn whiten(axes: &[Axis], basis: &mut [f64], model: &Quadratic) -> (Numbers, f64, f64) {
     let (dim, rank) = (axes.len(), model.gradient.len());
     let mut gradient = model.gradient.clone();
-    let stretch: Vec<f64> = (0..rank)
+    let stretch: Numbers = (0..rank)
         .map(|i| model.curvature[i * rank + i].abs().clamp(1e-4, 1e300).sqrt().recip())
         .collect();
-    let mut lower = vec![0.0; rank * rank];
+    let mut lower: Numbers = smallvec![0.0; rank * rank];
     let mut damping = 0.0;
     loop {
         for i in 0..rank {
@@ -265,8 +271,8 @@ fn whiten(axes: &[Axis], basis: &mut [f64], model: &Quadratic) -> (Vec<f64>, f64
     gradient.iter_mut().zip(&stretch).for_each(|(slope, stretch)| *slope *= stretch);
     small::solve_lower(&lower, &mut gradient);
 
-    let mut direction = vec![0.0; dim];
-    let mut row = vec![0.0; rank];
+    let mut direction: Numbers = smallvec![0.0; dim];
+    let mut row: Numbers = smallvec![0.0; rank];
     for k in 0..dim {
         (0..rank).for_each(|i| row[i] = basis[i * dim + k] * stretch[i]);
         small::solve_lower(&lower, &mut row);

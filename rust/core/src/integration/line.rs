@@ -195,13 +195,14 @@ impl<T: Default> Trapezoid<T> {
         let (lowest, highest) = line.window();
         let (mut growth, ratio) =
             ((first as f64 * step / KNEE).exp(), (stride as f64 * step / KNEE).exp());
-        let mut nodes = Vec::with_capacity(count);
+        let (mut decay, inverse_ratio) = (growth.recip(), ratio.recip());
+        let mut nodes = Vec::with_capacity(if count > 16 { 2 * count } else { count });
         for index in (0..count as isize).map(|i| first + i * stride) {
             let (offset, stretch) = match self.period {
                 Some(_) => (index as f64 * step, 1.0),
-                None => (0.5 * KNEE * (growth - growth.recip()), 0.5 * (growth + growth.recip())),
+                None => (0.5 * KNEE * (growth - decay), 0.5 * (growth + decay)),
             };
-            growth *= ratio;
+            (growth, decay) = (growth * ratio, decay * inverse_ratio);
             let x = centre + width * offset;
             if self.period.is_some() || (lowest..=highest).contains(&x) {
                 nodes.push(Node {
@@ -226,11 +227,14 @@ impl<T: Default> Trapezoid<T> {
         let half =
             if block == 1 { 0 } else { ((7.0 / self.fit.step / 4.0).ceil() as isize * 4).min(64) };
         let start = self.make(line, -half, 1, (2 * half as usize).max(1))?;
-        let outside = start.first().map_or(0.0, |node| {
+        let index = |node: &Node<T>| {
             ((node.x - self.fit.centre) / (KNEE * self.fit.width)).asinh() * KNEE / self.fit.step
-        });
-        self.first =
-            if start.len() == 2 * half as usize { -half } else { outside.round() as isize };
+        };
+        self.first = if start.len() >= 2 * half as usize {
+            -half
+        } else {
+            start.first().map_or(0.0, index).round() as isize
+        };
         self.nodes = start.into();
         let mut top = self.nodes.iter().fold(f64::NEG_INFINITY, |top, node| top.max(node.value));
         let mut cut = f64::NAN;
@@ -263,7 +267,8 @@ impl<T: Default> Trapezoid<T> {
                 break;
             }
             let length = if block == 1 { 1 } else { (count / 4).next_multiple_of(block).min(64) };
-            for side in (0..2).filter(|&side| wanted[side] && !blocked[side]).collect::<Vec<_>>() {
+            let open = [0, 1].map(|side| wanted[side] && !blocked[side]);
+            for side in (0..2).filter(|&side| open[side]) {
                 let next =
                     if side == 0 { self.first - 1 } else { self.first + self.nodes.len() as isize };
                 let more = self.make(line, next, if side == 0 { -1 } else { 1 }, length)?;
@@ -297,10 +302,8 @@ impl<T: Default> Trapezoid<T> {
     /// Drops the negligible nodes at each end but one, and notes any peak among them.
     fn trim(&mut self, cut: f64) {
         let count = self.nodes.len();
-        let matters = |&i: &usize| {
-            self.nodes[i].value > cut - self.nodes[0].weight.max(self.nodes[count - 1].weight).ln()
-                && self.log_term(i) > cut
-        };
+        let least = cut - self.nodes[0].weight.max(self.nodes[count - 1].weight).ln();
+        let matters = |&i: &usize| self.nodes[i].value > least && self.log_term(i) > cut;
         let peak = self.peak();
         let start = (0..peak).find(matters).unwrap_or(peak).saturating_sub(1).min(count - 3);
         let end = ((peak + 1..count).rfind(matters).unwrap_or(peak) + 2).clamp(start + 3, count);
@@ -376,7 +379,7 @@ impl<T: Default> Trapezoid<T> {
                 && bend(2) * bend(1) < 0.0
             {
                 error += 0.2 * near[1].min(near[3]).max(near[2]);
-            } else if second > 0.8 {
+            } else if second > 0.8 && near[2] > 1e-3 * error {
                 error += 2.0 * near[2] * (-2.0 * PI * PI / second).exp();
             }
         }

@@ -52,11 +52,11 @@ pub fn quadrature(density: &dyn LogDensity, survey: &Survey, accuracy: Accuracy)
     let mut nest = Nest::new(density, &order, accuracy, survey.floor);
     let whole = Slice::outermost(&mut nest, &seeds(survey, &order)).integrate()?;
     let beyond =
-        survey.tails.iter().map(|tail| (tail, (tail.log_mass_beyond() - whole.log_mass).exp()));
+        survey.tails.iter().map(|tail| (tail, (tail.log_mass_in_doubt() - whole.log_mass).exp()));
     if let Some((tail, share)) = beyond.into_iter().find(|(_, share)| *share > tolerance) {
         fail!(
             Convergence,
-            "a share of {share:.0e} of the posterior lies so far out, as {}, that rounding spoils its density; use a prior with a lighter tail",
+            "a share of {share:.0e} of the posterior lies so far out, as {}, that doubles cannot follow its density; use a prior with a lighter tail",
             density.axes()[tail.axis].escape(tail.upward)
         );
     }
@@ -70,8 +70,8 @@ pub fn quadrature(density: &dyn LogDensity, survey: &Survey, accuracy: Accuracy)
 
     let mut flat = Flattened {
         order: &order,
-        columns: vec![Vec::new(); order.len()],
-        log_weights: Vec::new(),
+        columns: order.iter().map(|_| Vec::with_capacity(nest.evaluations + 32)).collect(),
+        log_weights: Vec::with_capacity(nest.evaluations + 32),
         levels: vec![Vec::new(); order.len()],
         items: vec![0; order.len()],
     };

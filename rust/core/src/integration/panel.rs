@@ -71,6 +71,8 @@ pub(super) struct Panel<T> {
     /// Relative to `top`, like the error of the interpolant's integral.
     mass: f64,
     error: f64,
+    /// Halvings in a row that left both halves as rough as before, which is the mark of rounding.
+    futile: u8,
 }
 
 impl<T> Panel<T> {
@@ -87,6 +89,7 @@ impl<T> Panel<T> {
             kept,
             mass: half * dot(&*WEIGHTS, &values),
             error: half * last,
+            futile: 0,
         }
     }
 }
@@ -136,7 +139,8 @@ pub(super) fn refine<T>(
         }
         let error: f64 = errors.iter().sum();
         let divisible = |panel: &Panel<T>| {
-            panel.upper - panel.lower > 16.0 * f64::EPSILON * panel.upper.abs().max(1e-290)
+            panel.futile < 2
+                && panel.upper - panel.lower > 16.0 * f64::EPSILON * panel.upper.abs().max(1e-290)
         };
         let worst = errors
             .iter()
@@ -152,7 +156,14 @@ pub(super) fn refine<T>(
         for (panel, error) in std::mem::take(&mut panels).into_iter().zip(errors) {
             if error >= 0.3 * worst && divisible(&panel) {
                 let middle = 0.5 * (panel.lower + panel.upper);
-                panels.extend([make(panel.lower, middle)?, make(middle, panel.upper)?]);
+                let halves = [make(panel.lower, middle)?, make(middle, panel.upper)?];
+                let roughness = |panel: &Panel<T>| panel.error / panel.mass;
+                let is_futile = roughness(&panel) < 1e-3
+                    && halves.iter().all(|half| roughness(half) > 0.15 * roughness(&panel));
+                panels.extend(halves.map(|half| Panel {
+                    futile: if is_futile { panel.futile + 1 } else { 0 },
+                    ..half
+                }));
             } else {
                 panels.push(panel);
             }

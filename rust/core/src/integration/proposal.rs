@@ -29,23 +29,44 @@ impl Warp {
     fn fitted(positions: &[f64], mut values: Vec<f64>) -> Self {
         // Only the peak in the middle counts, and a floor under it keeps walls from cutting the map.
         let middle = positions.len() / 2;
-        (middle + 1..values.len()).for_each(|i| values[i] = usable(values[i]).min(values[i - 1] + 0.05));
+        (middle + 1..values.len())
+            .for_each(|i| values[i] = usable(values[i]).min(values[i - 1] + 0.05));
         (0..middle).rev().for_each(|i| values[i] = usable(values[i]).min(values[i + 1] + 0.05));
-        let heights: Vec<f64> = values.iter().zip(positions).map(|(value, z)| (value - values[middle]).max(-2.0 * z * z - 2.0).exp()).collect();
-        let masses: Vec<f64> = (1..positions.len()).map(|i| (positions[i] - positions[i - 1]) * (heights[i] * heights[i - 1]).sqrt()).collect();
+        let heights: Vec<f64> = values
+            .iter()
+            .zip(positions)
+            .map(|(value, z)| (value - values[middle]).max(-2.0 * z * z - 2.0).exp())
+            .collect();
+        let masses: Vec<f64> = (1..positions.len())
+            .map(|i| (positions[i] - positions[i - 1]) * (heights[i] * heights[i - 1]).sqrt())
+            .collect();
         let total: f64 = masses.iter().sum();
-        let mut scores: Vec<f64> = (0..positions.len()).map(|i| masses[..i].iter().sum::<f64>() / total).collect();
-        let mut upper: Vec<f64> = (0..positions.len()).map(|i| masses[i..].iter().sum::<f64>() / total).collect();
-        [&mut scores, &mut upper].into_iter().for_each(|tails| crate::expression::Unary::NormalQuantile.apply(tails));
-        scores.iter_mut().zip(upper).for_each(|(score, upper)| *score = if upper < 0.0 { -upper } else { *score }.clamp(-40.0, 40.0));
+        let mut scores: Vec<f64> =
+            (0..positions.len()).map(|i| masses[..i].iter().sum::<f64>() / total).collect();
+        let mut upper: Vec<f64> =
+            (0..positions.len()).map(|i| masses[i..].iter().sum::<f64>() / total).collect();
+        [&mut scores, &mut upper]
+            .into_iter()
+            .for_each(|tails| crate::expression::Unary::NormalQuantile.apply(tails));
+        scores.iter_mut().zip(upper).for_each(|(score, upper)| {
+            *score = if upper < 0.0 { -upper } else { *score }.clamp(-40.0, 40.0)
+        });
         let knot = |k: usize| {
             let score = k as f64 * KNOT_STEP - REACH;
             let after = scores.partition_point(|&known| known < score).clamp(1, scores.len() - 1);
-            positions[after - 1] + (positions[after] - positions[after - 1]) * (score - scores[after - 1]) / (scores[after] - scores[after - 1])
+            positions[after - 1]
+                + (positions[after] - positions[after - 1]) * (score - scores[after - 1])
+                    / (scores[after] - scores[after - 1])
         };
         let knots: [f64; KNOTS] = std::array::from_fn(knot);
         let increases = knots.windows(2).all(|pair| pair[1] > pair[0]);
-        Self { knots: if increases { knots } else { std::array::from_fn(|k| k as f64 * KNOT_STEP - REACH) } }
+        Self {
+            knots: if increases {
+                knots
+            } else {
+                std::array::from_fn(|k| k as f64 * KNOT_STEP - REACH)
+            },
+        }
     }
 
     /// The image of t, and the slope there.
@@ -110,13 +131,20 @@ pub(super) struct Component {
 impl Component {
     pub fn at(density: &dyn LogDensity, mode: &Mode, dof: f64) -> Result<Self> {
         let dim = mode.x.len();
-        let frame = Affine { centre: mode.x.clone(), lower: mode.factor(&(0..dim).collect::<Vec<_>>()) };
-        let positions: Vec<f64> = (-100..=100).map(|k| 2.0 * (f64::from(k) / 18.0).sinh()).collect();
+        let frame =
+            Affine { centre: mode.x.clone(), lower: mode.factor(&(0..dim).collect::<Vec<_>>()) };
+        let positions: Vec<f64> =
+            (-100..=100).map(|k| 2.0 * (f64::from(k) / 18.0).sinh()).collect();
         let warp = |j: usize| {
             let along = |i: usize, k: usize| mode.x[k] + positions[i] * frame.lower[k * dim + j];
-            let ranges: Vec<_> = density.axes().iter().zip(&mode.x).map(|(axis, &x)| reach(axis, x)).collect();
-            let mut values = values_at(density, positions.len(), |i, k| along(i, k).clamp(ranges[k].0, ranges[k].1))?;
-            for (_, value) in values.iter_mut().enumerate().filter(|(i, _)| (0..dim).any(|k| !(ranges[k].0..ranges[k].1).contains(&along(*i, k)))) {
+            let ranges: Vec<_> =
+                density.axes().iter().zip(&mode.x).map(|(axis, &x)| reach(axis, x)).collect();
+            let mut values = values_at(density, positions.len(), |i, k| {
+                along(i, k).clamp(ranges[k].0, ranges[k].1)
+            })?;
+            for (_, value) in values.iter_mut().enumerate().filter(|(i, _)| {
+                (0..dim).any(|k| !(ranges[k].0..ranges[k].1).contains(&along(*i, k)))
+            }) {
                 *value = f64::NEG_INFINITY;
             }
             Ok(Warp::fitted(&positions, values))
@@ -156,7 +184,9 @@ impl Component {
         self.frame.apply(points, false);
         for (k, column) in points.chunks_mut(count).enumerate() {
             let (lowest, highest) = reach(&axes[k], self.frame.centre[k]);
-            for (x, log_weight) in column.iter_mut().zip(&mut *radial).filter(|(x, _)| !(lowest..highest).contains(x)) {
+            for (x, log_weight) in
+                column.iter_mut().zip(&mut *radial).filter(|(x, _)| !(lowest..highest).contains(x))
+            {
                 (*x, *log_weight) = (self.frame.centre[k], f64::NEG_INFINITY);
             }
         }
@@ -182,7 +212,9 @@ impl Component {
 
     fn standardise(&self, t: &mut [f64]) {
         let count = t.len() / self.warps.len();
-        t.chunks_mut(count).zip(&self.shape.centre).for_each(|(column, centre)| column.iter_mut().for_each(|t| *t -= centre));
+        t.chunks_mut(count)
+            .zip(&self.shape.centre)
+            .for_each(|(column, centre)| column.iter_mut().for_each(|t| *t -= centre));
         self.shape.apply(t, true);
     }
 
@@ -190,7 +222,11 @@ impl Component {
         let (dim, count, power) = (axes.len(), out.len(), 0.5 * (self.dof + axes.len() as f64));
         let (mut t, log_stretch) = self.unwarp(axes, points);
         self.standardise(&mut t);
-        let constant = libm::lgamma(power) - libm::lgamma(0.5 * self.dof) - 0.5 * dim as f64 * (self.dof * PI).ln() - self.frame.ln_determinant() - self.shape.ln_determinant();
+        let constant = libm::lgamma(power)
+            - libm::lgamma(0.5 * self.dof)
+            - 0.5 * dim as f64 * (self.dof * PI).ln()
+            - self.frame.ln_determinant()
+            - self.shape.ln_determinant();
         vectorized!(simd => for first in (0..count).step_by(LANES) {
             let mut squares = V::splat(simd, 0.0);
             for k in 0..dim {
@@ -208,24 +244,37 @@ impl Component {
         let mut z = self.unwarp(axes, points).0;
         self.standardise(&mut z);
         let means: Vec<f64> = z.chunks(count).map(|column| small::dot(column, weights)).collect();
-        z.chunks_mut(count).zip(&means).for_each(|(column, mean)| column.iter_mut().for_each(|z| *z -= mean));
+        z.chunks_mut(count)
+            .zip(&means)
+            .for_each(|(column, mean)| column.iter_mut().for_each(|z| *z -= mean));
         let mut update = vec![0.0; dim * dim];
         for (i, column) in z.chunks(count).enumerate() {
-            let weighted: Vec<f64> = column.iter().zip(weights).map(|(z, weight)| z * weight).collect();
-            z.chunks(count).take(i + 1).enumerate().for_each(|(j, other)| update[i * dim + j] = small::long_dot(&weighted, other));
+            let weighted: Vec<f64> =
+                column.iter().zip(weights).map(|(z, weight)| z * weight).collect();
+            z.chunks(count)
+                .take(i + 1)
+                .enumerate()
+                .for_each(|(j, other)| update[i * dim + j] = small::long_dot(&weighted, other));
         }
         let level = update.iter().step_by(dim + 1).sum::<f64>() / dim as f64;
         let departure = |k: usize| update[k] / level - f64::from(k % (dim + 1) == 0);
         let signal: f64 = (0..dim * dim).map(|k| departure(k).powi(2)).sum();
-        let trust = (1.0 - 0.3 * noise * (dim * (dim + 1)) as f64 / signal.max(1e-300)).clamp(0.0, 1.0 / (1.0 + noise * dim as f64));
+        let trust = (1.0 - 0.3 * noise * (dim * (dim + 1)) as f64 / signal.max(1e-300))
+            .clamp(0.0, 1.0 / (1.0 + noise * dim as f64));
         // A proposal a little wider than its target keeps the weights bounded.
         let scale = level.clamp(0.25, 16.0) * (1.0 - 2.0 / dof).powf(0.6);
-        let mut update: Vec<f64> = (0..dim * dim).map(|k| scale * (f64::from(k % (dim + 1) == 0) + trust * departure(k))).collect();
+        let mut update: Vec<f64> = (0..dim * dim)
+            .map(|k| scale * (f64::from(k % (dim + 1) == 0) + trust * departure(k)))
+            .collect();
         if small::cholesky(&mut update, dim, 0.0) {
             let old = self.shape.lower.clone();
             for i in 0..dim {
-                self.shape.centre[i] += small::dot(&old[i * dim..][..dim], &means) / (1.0 + noise * dim as f64);
-                (0..=i).for_each(|j| self.shape.lower[i * dim + j] = (j..=i).map(|k| old[i * dim + k] * update[k * dim + j]).sum());
+                self.shape.centre[i] +=
+                    small::dot(&old[i * dim..][..dim], &means) / (1.0 + noise * dim as f64);
+                (0..=i).for_each(|j| {
+                    self.shape.lower[i * dim + j] =
+                        (j..=i).map(|k| old[i * dim + k] * update[k * dim + j]).sum()
+                });
             }
             self.dof = dof;
         }

@@ -63,7 +63,11 @@ impl Generated {
             let scramble = block % self.round();
             // The radius matters most, so it takes the first Sobol coordinate.
             for (k, column) in drawn.chunks_mut(BLOCK).enumerate() {
-                self.scrambles[scramble].fill((k + 1) % (dim + 1), (block / self.round() * BLOCK) as u64, column);
+                self.scrambles[scramble].fill(
+                    (k + 1) % (dim + 1),
+                    (block / self.round() * BLOCK) as u64,
+                    column,
+                );
             }
             self.components[self.slots[scramble / REPLICATES]].transform(&self.axes, &mut drawn);
             for (all, column) in columns.chunks_mut(count).zip(drawn.chunks(BLOCK)) {
@@ -134,8 +138,10 @@ fn fitted(density: &dyn LogDensity, survey: &Survey, tolerance: f64) -> Result<G
             "the posterior has {matter} modes, and importance sampling covers up to {MOST_COMPONENTS}; bound or order the parameters"
         );
     }
-    let mut components: Vec<Component> =
-        survey.modes[..matter].iter().map(|mode| Component::at(density, mode, 8.0)).collect::<Result<_>>()?;
+    let mut components: Vec<Component> = survey.modes[..matter]
+        .iter()
+        .map(|mode| Component::at(density, mode, 8.0))
+        .collect::<Result<_>>()?;
     let mut log_masses = survey.log_masses[..matter].to_vec();
     let mut best: Option<(f64, Vec<Component>, Vec<f64>)> = None;
     for (seed, next_dof) in (1..).zip([8.0, 5.0, 8.0, 16.0, 40.0, 120.0, 500.0, 0.0]) {

@@ -44,14 +44,13 @@ impl Rule {
         let zero = V::splat(simd, 0.0);
         // Sums over each residue of the index modulo eight.
         let (mut residues, mut size) = ([zero; 8], zero);
-        for first in (0..count).step_by(8) {
-            for (index, residue) in (first..).zip(&mut residues) {
-                if index < count {
-                    let term = value(index);
-                    *residue += term;
-                    size += term.abs();
-                }
+        for (mut index, residue) in residues.iter_mut().enumerate() {
+            let (mut sum, mut magnitude) = (zero, zero);
+            while index < count {
+                let term = value(index);
+                (sum, magnitude, index) = (sum + term, magnitude + term.abs(), index + 8);
             }
+            (*residue, size) = (sum, size + magnitude);
         }
         let [a, b, c, d, e, f, g, h] = residues;
         let sum = ((a + e) + (c + g)) + ((b + f) + (d + h));
@@ -106,6 +105,9 @@ fn aliasing<S: Simd>([a, b, c, d, e, f, g, h]: [V<S>; 8], size: V<S>, smooth: bo
     }
     let first = (three_quarters / half.max(1e-300)).min(1.0);
     let second = (whole * whole / three_quarters.max(1e-300)).min(1.0);
-    let extended = ((three_quarters * first).sqrt() * first * first).max(whole * second * second);
+    // A narrow part with little mass can hide under both, so neither may fall faster than a line from the top.
+    let from_three_quarters =
+        (first * first * first.sqrt()).max(three_quarters * 2.0) * three_quarters.sqrt();
+    let extended = from_three_quarters.max(whole * second * second);
     size * (extended * 4.0).max(whole * whole)
 }

@@ -40,7 +40,12 @@ pub fn find_modes(density: &dyn LogDensity, hints: Vec<Mode>) -> Result<Vec<Mode
 impl<'a> Search<'a> {
     fn new(density: &'a dyn LogDensity, hints: Vec<Mode>) -> Result<Self> {
         let mut search = Self { density, modes: Vec::new(), highest: f64::NEG_INFINITY };
+        let first = hints.first().map(|hint| hint.x.clone());
         hints.into_iter().try_for_each(|hint| search.climb(hint))?;
+        // A hint with no density may still be right in all but one coordinate.
+        if let Some(x) = first.filter(|x| x.len() > 1 && search.modes.is_empty()) {
+            (0..x.len()).try_for_each(|axis| search.scan_axis(&x, axis))?;
+        }
         if density.dim() == 1 {
             search.scan_axis(&[0.0], 0)?;
         }
@@ -61,7 +66,12 @@ impl<'a> Search<'a> {
         {
             return Ok(());
         }
-        let climb = Climb { known: &self.modes, floor: self.highest - 1000.0, ..Climb::default() };
+        let climb = Climb {
+            precision: 0.2,
+            known: &self.modes,
+            floor: self.highest - 1000.0,
+            ..Climb::default()
+        };
         if let Some(mode) = climb.run(self.density, start)? {
             if self.modes.iter().any(|known| is_near(known, &mode.x) && mode.value <= known.value) {
                 return Ok(());
@@ -106,7 +116,10 @@ impl<'a> Search<'a> {
             }
             let mut start = Mode::guess(axes, x.to_vec());
             (start.x[axis], start.value) = (positions[peak], values[peak]);
-            start.basis[axis * x.len() + axis] = 0.25 * (positions[right] - positions[left]);
+            let span = positions[right] - positions[left];
+            let bend = 2.0 * values[peak] - values[left] - values[right];
+            start.basis[axis * x.len() + axis] =
+                0.5 * span / if bend.is_finite() { bend.clamp(1.0, 1e8).sqrt() } else { 2.0 };
             self.climb(start)?;
         }
         Ok(())
@@ -144,9 +157,10 @@ impl<'a> Search<'a> {
             Scale::Periodic(period) => period / 8.0,
         };
         let nearest = (2.0 * spread).max(1e-15 * farthest);
-        let distances: Vec<f64> = std::iter::successors(Some(nearest), |d| Some(1.5 * d))
-            .take_while(|&d| d < farthest)
-            .collect();
+        let distances: smallvec::SmallVec<[f64; 32]> =
+            std::iter::successors(Some(nearest), |d| Some(1.5 * d))
+                .take_while(|&d| d < farthest)
+                .collect();
         let below = distances.iter().rev().map(|d| centre - d);
         let positions: Vec<f64> =
             below.chain([centre]).chain(distances.iter().map(|d| centre + d)).collect();
@@ -284,7 +298,7 @@ impl Survey {
         // A ridge that rises again leads to another mode.
         for pair in tails.iter().flat_map(|tail| tail.probes.windows(2)) {
             if pair[1].log_mass > pair[0].log_mass.max(log_masses[0] - NEGLIGIBLE) {
-                search.climb(Mode::guess(density.axes(), pair[1].x.clone()))?;
+                search.climb(Mode::guess(density.axes(), pair[1].x.to_vec()))?;
                 log_masses = search.rank();
             }
         }
@@ -304,7 +318,8 @@ impl Survey {
                 );
             }
         }
-        let floor = 4.0 * noise(density, &best.x, &best.basis)?;
+        let floor =
+            4.0 * noise(density, &best.x, &best.basis)?.max(0.2 * f64::EPSILON * best.value.abs());
         if floor > 0.05 {
             fail!(
                 Convergence,

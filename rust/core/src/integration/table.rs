@@ -118,11 +118,12 @@ impl Table {
     /// Some of the nodes, one axis after another.
     pub(super) fn points(&self, items: Range<usize>) -> Vec<f64> {
         match &self.nodes {
-            Nodes::Stored(all) => all
-                .chunks(self.count())
-                .flat_map(|column| &column[items.clone()])
-                .copied()
-                .collect(),
+            Nodes::Stored(all) => {
+                let mut points = Vec::with_capacity(items.len() * self.dim());
+                all.chunks(self.count())
+                    .for_each(|column| points.extend_from_slice(&column[items.clone()]));
+                points
+            }
             Nodes::Generated(generated) => generated.points(items).0,
         }
     }

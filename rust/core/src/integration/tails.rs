@@ -11,12 +11,14 @@ use crate::Result;
 /// How far below the peak, in logarithms, a density underflows.
 const UNDERFLOW: f64 = 745.0;
 
+type Point = smallvec::SmallVec<[f64; MAX_QUADRATURE_DIM]>;
+
 /// A point on a ridge.
 #[derive(Clone, Debug)]
 pub struct Probe {
-    pub x: Vec<f64>,
+    pub x: Point,
     /// A step of about one standard deviation across the ridge. Empty if there is only one axis.
-    pub across: Vec<f64>,
+    pub across: Point,
     /// The logarithm of the quantity's distance: the coordinate's own on a logarithmic axis.
     pub reach: f64,
     /// The log of the marginal mass per unit of reach.
@@ -46,7 +48,7 @@ pub(super) enum Ending {
 }
 
 /// A step of unit length that has an equal part of each step of a basis.
-fn diagonal(steps: &[f64], dim: usize) -> Vec<f64> {
+fn diagonal(steps: &[f64], dim: usize) -> Point {
     let norm = ((steps.len() / dim) as f64).sqrt();
     (0..dim.min(steps.len()))
         .map(|k| steps.iter().skip(k).step_by(dim).sum::<f64>() / norm)
@@ -87,17 +89,19 @@ impl Ridge<'_> {
         self.density.axes()[self.axis].scale == Scale::Linear
     }
 
-    /// Distances from the mode. They triple until the quantity grows by a large factor at each step.
+    /// Distances from the mode. They multiply until the quantity grows by a large factor at each step.
     fn distances(&self) -> Vec<f64> {
         let room = self.density.axes()[self.axis].limit() - self.sign * self.mode.x[self.axis];
-        let first = 4.0 * self.mode.spread(self.axis);
-        let mut distances =
-            vec![if self.is_linear() { first } else { first.min(4.0) }.max(1e-300).min(0.5 * room)];
+        let first = 6.0 * self.mode.spread(self.axis);
+        let mut distances = Vec::with_capacity(16);
+        distances.push(
+            if self.is_linear() { first } else { first.min(4.0) }.max(1e-300).min(0.5 * room),
+        );
         while let Some(&last) = distances.last().filter(|&&last| last < room) {
             let next = if self.is_linear() {
                 last * (last / distances[0]).powf(0.6).max(3.0)
             } else {
-                last + (2.0 * last).min((0.6 * last).max(4.0))
+                last + (3.0 * last).min((0.8 * last).max(4.0))
             };
             distances.push(if next > 0.85 * room { room } else { next });
         }
@@ -105,7 +109,7 @@ impl Ridge<'_> {
     }
 
     fn probe(&self, crest: &Mode, log_density: f64) -> Probe {
-        let x = crest.x.clone();
+        let x = Point::from_slice(&crest.x);
         let distance = (x[self.axis] - self.mode.x[self.axis]).abs();
         let (reach, stretch) =
             if self.is_linear() { (distance.ln(), distance.ln()) } else { (distance, 0.0) };
@@ -113,7 +117,7 @@ impl Ridge<'_> {
     }
 
     /// The top of the ridge at a distance, continued from the last two points on it.
-    fn crest(&self, distance: f64, before: &[f64], last: &Mode) -> Result<Mode> {
+    fn crest(&self, distance: f64, before: &[f64], last: &Mode, precision: f64) -> Result<Mode> {
         let (axes, axis, dim) = (self.density.axes(), self.axis, last.x.len());
         let position = self.mode.x[axis] + self.sign * distance;
         let straight = (position - last.x[axis]) / (last.x[axis] - before[axis]);
@@ -158,7 +162,7 @@ impl Ridge<'_> {
         }
         let diagonal = dim > MAX_QUADRATURE_DIM;
         let climb = Climb {
-            precision: 0.1,
+            precision,
             floor: self.floor,
             diagonal,
             iterations: if diagonal { 12 } else { 40 },
@@ -177,7 +181,7 @@ impl Ridge<'_> {
             } else {
                 near + share * (far - near)
             };
-            let crest = self.crest(between, &before.x, last)?;
+            let crest = self.crest(between, &before.x, last, 0.1)?;
             let mut steps = crest.basis.clone();
             if steps.is_empty() {
                 steps.push(if self.is_linear() { 0.5 * between } else { 1.0 });
@@ -241,22 +245,37 @@ impl Tail {
             probes: Vec::with_capacity(distances.len()),
             ending: Ending::Limit,
         };
+        let mut crest = last.clone();
         for (i, &distance) in distances.iter().enumerate() {
-            let crest = match direct.get(i) {
-                Some(&value) => Mode { x: vec![position(i)], value, basis: vec![] },
-                None => ridge.crest(distance, &before.x, &last)?,
-            };
             let settled = settled_slope(&tail.probes);
+            match direct.get(i) {
+                Some(&value) => (crest.x[0], crest.value) = (position(i), value),
+                // Only a slope that has begun to settle needs more than a rough crest.
+                None => {
+                    crest = ridge.crest(
+                        distance,
+                        &before.x,
+                        &last,
+                        if settled.is_some() { 0.1 } else { 0.7 },
+                    )?
+                }
+            }
             let marginal = if dim == 1 { crest.value } else { crest.log_mass(&ridge.others) };
             tail.probes.push(ridge.probe(&crest, marginal));
             let keeps_slope = |slope: f64| {
                 last_slope(&tail.probes, &[])
                     .is_some_and(|now| (now - slope).abs() < 0.05 * slope.abs().max(1.0))
             };
-            // A power law that bends is either a real feature, such as a wide prior, or rounding.
-            if settled.is_some_and(|slope| !keeps_slope(slope))
+
+            if ridge.others.iter().any(|&k| crest.x[k].abs() > 0.97 * density.axes()[k].limit())
+                && i >= 2
+            {
+                // Another coordinate has reached its limit, and the ridge goes on without us.
+                tail.ending = Ending::Limit;
+            } else if settled.is_some_and(|slope| !keeps_slope(slope))
                 && ridge.spoiled_between(&before, &last, &crest)?
             {
+                // A power law that bends is either a real feature, such as a wide prior, or rounding.
                 tail.ending = Ending::Rounding;
             } else if !marginal.is_finite() {
                 tail.ending = Ending::Wall;
@@ -264,7 +283,7 @@ impl Tail {
                 tail.ending = Ending::Underflow;
                 break;
             } else {
-                before = std::mem::replace(&mut last, crest);
+                (before, last, crest) = (last, crest, before);
                 continue;
             }
             tail.probes.pop();
@@ -299,10 +318,22 @@ impl Tail {
         }
     }
 
-    /// The log of the mass that lies where rounding has spoiled the density.
-    pub(super) fn log_mass_beyond(&self) -> f64 {
-        match (self.ending, self.probes.last(), last_slope(&self.probes, &[])) {
-            (Ending::Rounding, Some(last), Some(slope)) => last.log_mass - slope.abs().ln(),
+    /// The log of the mass that no rule can be sure of: all that lies where rounding has spoiled the
+    /// density, and past the limit of the axis, as much as its slope is still in doubt.
+    pub(super) fn log_mass_in_doubt(&self) -> f64 {
+        match (self.ending, self.probes.split_last(), last_slope(&self.probes, &[])) {
+            (Ending::Rounding, Some((last, _)), Some(slope)) => last.log_mass - slope.abs().ln(),
+            (Ending::Limit, Some((last, earlier)), Some(slope)) => {
+                let change = last_slope(earlier, &[])
+                    .map_or(1.0, |earlier| (1.0 - earlier / slope).abs().min(1.0));
+                // A ridge that is climbed has a slope good to a few digits, and that much change is noise.
+                last.log_mass - slope.abs().ln()
+                    + if last.x.len() > 1 && change < 1e-2 {
+                        f64::NEG_INFINITY
+                    } else {
+                        change.ln()
+                    }
+            }
             _ => f64::NEG_INFINITY,
         }
     }

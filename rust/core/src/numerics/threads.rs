@@ -77,6 +77,7 @@ pub fn for_each_with<T: Send, W>(
 ) -> Result<()> {
     if items.size_hint().1.is_some_and(|count| count <= 1) || JOB.with_borrow(Option::is_some) {
         let mut scratch = scratch();
+        items.next().map_or(Ok(()), |first| work(&mut scratch, first))?;
         return items.try_for_each(|item| checkpoint().and_then(|()| work(&mut scratch, item)));
     }
     let queue = Mutex::new((items.enumerate(), None::<(usize, Error)>));
@@ -125,6 +126,9 @@ pub fn for_each<T: Send>(
 
 /// `work(0)`, ..., `work(count - 1)`, computed in parallel and returned in order.
 pub fn map<T: Send>(count: usize, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
+    if count == 1 {
+        return Ok(vec![work(0)?]);
+    }
     let mut slots: Vec<Option<T>> = (0..count).map(|_| None).collect();
     for_each(slots.iter_mut().enumerate(), |(index, slot)| {
         *slot = Some(work(index)?);

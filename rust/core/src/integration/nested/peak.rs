@@ -16,10 +16,11 @@ pub(super) struct Peak {
 impl Peak {
     pub fn of(mode: &Mode, order: &[usize]) -> Self {
         let (dim, lower) = (order.len(), mode.factor(order));
-        let mut peak = Self::default();
+        // A single line has no neighbour to learn its step from, and a fine one is cheaper than two tries.
+        let (mut peak, step) = (Self::default(), if dim == 1 { 0.36 } else { 0.5 });
         for (level, &axis) in order.iter().enumerate() {
             let width = lower[level * dim + level];
-            peak.fits[level] = Fit { centre: mode.x[axis], width, step: 0.5 };
+            peak.fits[level] = Fit { centre: mode.x[axis], width, step };
             (level + 1..dim)
                 .for_each(|inner| peak.slopes[level][inner] = lower[inner * dim + level] / width);
         }

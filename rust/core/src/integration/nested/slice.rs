@@ -45,7 +45,7 @@ pub(super) struct Nest<'a> {
     log_tops: [f64; DIM],
     /// The coordinates of the lines outside the present one.
     outer: [f64; DIM],
-    evaluations: usize,
+    pub evaluations: usize,
     buffer: Vec<f64>,
 }
 
@@ -251,16 +251,18 @@ impl<'n, 'a> Slice<'n, 'a> {
             }
             let mut rule = Trapezoid::around(self, fit)?;
             pending.extend(rule.glimpsed.drain(..));
-            let Some(peak) = self
-                .peaks_of(rule.nodes.make_contiguous(), fit.step)
-                .first()
-                .map(|peak| peak.1.fits[level])
-            else {
+            if rule.nodes.is_empty() {
                 continue;
-            };
+            }
             // A stale guess leads back to a peak that is already covered.
+            let peaks = if rules.is_empty() {
+                SmallVec::new()
+            } else {
+                self.peaks_of(rule.nodes.make_contiguous(), fit.step)
+            };
             let repeats = |known: &Trapezoid<Inner>| {
-                resolves(known, &peak) && rule.log_mass < known.log_mass + 1e-3
+                peaks.first().is_some_and(|peak| resolves(known, &peak.1.fits[level]))
+                    && rule.log_mass < known.log_mass + 1e-3
             };
             if !rules.iter().any(repeats) {
                 rules.push(rule);
@@ -277,6 +279,9 @@ impl<'n, 'a> Slice<'n, 'a> {
         let top = nodes.iter().fold(f64::NEG_INFINITY, |top, node| top.max(node.value));
         for (i, node) in nodes.iter().enumerate() {
             let (left, right) = (&nodes[i.saturating_sub(1)], &nodes[(i + 1).min(last)]);
+            if node.value < left.value || node.value < right.value {
+                continue;
+            }
             let inside = 0 < i && i < last && left.x < node.x && node.x < right.x;
             let is_peak = inside
                 && node.value > left.value
@@ -292,9 +297,10 @@ impl<'n, 'a> Slice<'n, 'a> {
             } else {
                 Fit { centre: node.x, width: node.weight / step, step }
             };
-            let inner =
-                node.kept.as_ref().map_or(&[Peak::default()][..], |line| &line.peaks).to_vec();
-            for mut peak in inner {
+            let innermost = [Peak::default()];
+            for mut peak in
+                node.kept.as_ref().map_or(&innermost[..], |line| &line.peaks).iter().copied()
+            {
                 if let (Some(below), Some(above)) = (&left.kept, &right.kept) {
                     let single =
                         below.peaks.len() == 1 && above.peaks.len() == 1 && right.x > left.x;
@@ -364,6 +370,9 @@ impl<'n, 'a> Slice<'n, 'a> {
     /// Notes the inner peaks that a neighbouring line lacks. Returns whether that line, given
     /// them, turns out to have missed mass.
     fn missed_a_branch(&mut self) -> Result<bool> {
+        if self.visited.iter().all(|(_, line)| line.peaks.len() == 1) {
+            return Ok(false);
+        }
         for pair in self.visited.clone().windows(2) {
             let (rich, poor) = if pair[0].1.peaks.len() > pair[1].1.peaks.len() {
                 (&pair[0], &pair[1])
@@ -557,7 +566,7 @@ impl Line for Slice<'_, '_> {
         let nest = &*self.nest;
         let shortfall = (nest.log_tops[self.level] - self.log_weight - log_term).max(0.0);
         // The share of the tolerance that each level may use. The rest is room for other integrands.
- let share = [0.03, 0.05, 0.06, 0.06][nest.order.len() - 1];
+        let share = [0.03, 0.05, 0.06, 0.06][nest.order.len() - 1];
         let error = (share * nest.accuracy.tolerance).max(0.25 * nest.floor)
             * (nest.leniency * shortfall).exp();
         Allowance {
