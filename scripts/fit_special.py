@@ -22,16 +22,18 @@ def least_squares(nodes, values, top, bottom):
     """P / Q of the given degrees with Q(0) = 1, by Sanathanan and Koerner's reweighting."""
     q = [1]
     for _ in range(4 if bottom else 1):
-        weights = [1 / (f * mp.polyval(q[::-1], x)) for x, f in zip(nodes, values)]
-        rows = list(zip(nodes, values, weights))
+        weights = [1 / (f * mp.polyval(q[::-1], x)) for x, f in zip(nodes, values, strict=False)]
+        rows = list(zip(nodes, values, weights, strict=False))
         columns = [[w * x**k for x, _, w in rows] for k in range(top + 1)]
         columns += [[-w * f * x**k for x, f, w in rows] for k in range(1, bottom + 1)]
         columns.append([w * f for _, f, w in rows])
         norms = [mp.norm(column) for column in columns]
-        *columns, target = [[v / norm for v in column] for column, norm in zip(columns, norms)]
+        *columns, target = [
+            [v / norm for v in column] for column, norm in zip(columns, norms, strict=False)
+        ]
         gram = mp.matrix([[mp.fdot(a, b) for a in columns] for b in columns])
         solution = mp.lu_solve(gram, [mp.fdot(a, target) for a in columns])
-        solution = [c * norms[-1] / norm for c, norm in zip(solution, norms)]
+        solution = [c * norms[-1] / norm for c, norm in zip(solution, norms, strict=False)]
         p, q = solution[: top + 1], [1, *solution[top + 1 :]]
     return [float(c) for c in p], [float(c) for c in q]
 
@@ -42,7 +44,7 @@ def fit(name, meaning, function, nodes, top, bottom, tolerance=1e-15):
     while True:
         p, q = least_squares(nodes, values, top, bottom)
         fitted = (mp.polyval(p[::-1], x) / mp.polyval(q[::-1], x) for x in nodes)
-        error = float(max(abs(g / f - 1) for g, f in zip(fitted, values)))
+        error = float(max(abs(g / f - 1) for g, f in zip(fitted, values, strict=False)))
         if error < tolerance:
             break
         if top > 20:

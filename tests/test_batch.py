@@ -4,14 +4,14 @@ import os
 import subprocess
 import sys
 
-import models
 import numpy as np
 import pytest
-from models import POSITIVE
 from scipy import stats
-from support import ROOT, assert_close
 
 import curvexp as cx
+import models
+from models import POSITIVE
+from support import ROOT, assert_close
 
 
 def data(sets, n, spread=1.0):
@@ -75,7 +75,8 @@ def test_a_missing_moment_blocks_nothing_else():
 
 def test_results_do_not_depend_on_the_threads():
     script = (
-        "import models, test_batch; post = models.normal_cv().posterior(test_batch.data(5000, 6), batch=True);"
+        "import models, test_batch; x = test_batch.data(5000, 6);"
+        "post = models.normal_cv().posterior(x, batch=True);"
         "print(post.eta_mean.tobytes().hex())"
     )
     outputs = {

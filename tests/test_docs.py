@@ -7,9 +7,9 @@ import sys
 
 import matplotlib
 import pytest
-from support import ROOT
 
 import curvexp as cx
+from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

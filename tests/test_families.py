@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from models import POSITIVE, REAL
 from scipy import integrate, special, stats
-from support import assert_close
 
 import curvexp as cx
 from curvexp import families as f
+from models import POSITIVE, REAL
+from support import assert_close
 
 
 class Case(NamedTuple):
@@ -280,15 +280,9 @@ def test_distribution_functions(name):
         np.testing.assert_array_equal(y, law.ppf(levels))
     else:
         np.testing.assert_allclose(density.cdf(y), levels, 1e-7)
-    assert (
-        stats.kstest(
-            density.cdf(y := density.sample(2000, rng=6))
-            - np.random.default_rng(0).random(2000)
-            * (density.pmf(y) if hasattr(law, "pmf") else 0),
-            "uniform",
-        ).pvalue
-        > 1e-3
-    )
+    draws = density.sample(2000, rng=6)
+    jitter = np.random.default_rng(0).random(2000) * density.pdf(draws) * hasattr(law, "pmf")
+    assert stats.kstest(density.cdf(draws) - jitter, "uniform").pvalue > 1e-3
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if not case.family._event])

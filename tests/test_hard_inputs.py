@@ -4,16 +4,16 @@ import multiprocessing
 import pickle
 import tracemalloc
 
-import models
 import numpy as np
 import pandas as pd
 import pytest
-from models import POSITIVE, REAL
 from scipy import stats
-from support import assert_close, public_data
 
 import curvexp as cx
+import models
 from curvexp import families as f
+from models import POSITIVE, REAL
+from support import assert_close, public_data
 
 SCALARS = np.array([3.0, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8])
 PAIRS = np.column_stack([SCALARS, SCALARS[::-1] - 4])

@@ -1,15 +1,15 @@
 """Posteriors of models that users write, against references and closed forms."""
 
-import models
 import numpy as np
 import pytest
-import random_problems
-from models import POSITIVE, REAL
 from scipy import integrate, special, stats
-from support import assert_close, reference
 
 import curvexp as cx
+import models
+import random_problems
 from curvexp import families as f
+from models import POSITIVE, REAL
+from support import assert_close, reference
 
 X = np.array(reference("posterior")[0]["data"])
 

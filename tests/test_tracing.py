@@ -7,27 +7,29 @@ import pytest
 import sympy
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from models import REAL
 from scipy import special
-from support import assert_close
 
 import curvexp as cx
 from curvexp import _core
 from curvexp._trace import record
+from models import REAL
+from support import assert_close
 
 POINTS = np.array([[0.31, 0.77], [0.58, 0.23], [0.92, 0.64]])
 SETTINGS = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 
-UNARY = """negative absolute sign floor ceil trunc rint square reciprocal sqrt cbrt exp exp2 expm1 log
-log2 log10 log1p deg2rad rad2deg sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh
-arctanh""".split()
-SPECIAL = """expit log_expit logit gammaln gamma psi erf erfc erfinv ndtr log_ndtr ndtri i0 i1 i0e i1e
-exprel entr exp10""".split()
-BINARY = """add subtract multiply divide floor_divide remainder fmod power maximum minimum copysign
-hypot arctan2 logaddexp""".split()
-SPECIAL_BINARY = "xlogy xlog1py betaln beta boxcox".split()
-UFUNCS = [getattr(np, name) for name in UNARY + BINARY]
-UFUNCS += [getattr(special, name) for name in SPECIAL + SPECIAL_BINARY]
+NUMPY = """
+    negative absolute sign floor ceil trunc rint square reciprocal sqrt cbrt exp exp2 expm1 log
+    log2 log10 log1p deg2rad rad2deg sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh
+    arccosh arctanh add subtract multiply divide floor_divide remainder fmod power maximum
+    minimum copysign hypot arctan2 logaddexp
+"""
+SPECIAL = """
+    expit log_expit logit gammaln gamma psi erf erfc erfinv ndtr log_ndtr ndtri i0 i1 i0e i1e
+    exprel entr exp10 xlogy xlog1py betaln beta boxcox
+"""
+UFUNCS = [getattr(np, name) for name in NUMPY.split()]
+UFUNCS += [getattr(special, name) for name in SPECIAL.split()]
 
 
 def compiled(function, *shapes):
@@ -106,7 +108,7 @@ def test_random_expressions(tree, orders):
     st.lists(
         st.floats()
         | st.tuples(
-            st.sampled_from([*BINARY, "exp", "where", "?"]), st.lists(st.integers(0, 8), max_size=4)
+            st.sampled_from([*NUMPY.split(), "where", "?"]), st.lists(st.integers(0, 8), max_size=4)
         ),
         max_size=8,
     ),

@@ -3,10 +3,10 @@
 import itertools
 
 import numpy as np
-from harness import Case
 from scipy import integrate
 
 import curvexp as cx
+from harness import Case
 
 
 def normal_cv(offset=0.0):

@@ -106,14 +106,15 @@ class CurvedFamily(_Traced):
         One of ``curvexp.families``.
     embedding : function
         Takes the parameters in the order of ``params``, and returns a dict of the family's
-        parameters. It is traced once, here, so it may use NumPy but not ``math`` or ``if``. Where it
-        leaves the family, the likelihood is zero.
+        parameters. It is traced once, here, so it may use NumPy but not ``math`` or ``if``. Where
+        it leaves the family, the likelihood is zero.
     params : dict
         From each name to its domain: ``(lower, upper)``, ``Periodic``, ``Vector`` or ``Simplex``.
 
     Examples
     --------
-    >>> model = CurvedFamily(families.Normal(), lambda mu: {"mean": mu, "var": mu**2}, {"mu": (0, np.inf)})
+    >>> curve = lambda mu: {"mean": mu, "var": mu**2}
+    >>> model = CurvedFamily(families.Normal(), curve, {"mu": (0, np.inf)})
     >>> lower, upper = model.posterior([2.3, 3.3, -0.6, 0.8]).predictive().interval(0.95)
     """
 

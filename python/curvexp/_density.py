@@ -49,7 +49,7 @@ class Density:
         return f"<Density of {observation}{f', shape {many}' if many else ''}>"
 
     def _at(self, points: Array, event: tuple[int, ...], work: Callable[[Array], Array]) -> Any:
-        """Apply ``work`` to the points arranged density by density, and arrange its results back."""
+        """Apply ``work`` to the points arranged density by density, and arrange its results."""
         if event == (1,) and points.shape[-1:] != event:
             event = ()
         lead = points.shape[: points.ndim - len(event)]

@@ -56,7 +56,7 @@ class Model:
         statistic_size: int,
         statistic_kind: Hashable,
     ) -> None:
-        """``event`` is an observation's shape. Models of one ``statistic_kind`` share statistics."""
+        """``event`` is an observation's shape. One ``statistic_kind`` shares statistics."""
         self._core, self._parameters, self._event = core, parameters, event
         self._statistic_size, self._statistic_kind = statistic_size, statistic_kind
         # The parameters that a user's own prior is about.

@@ -24,8 +24,9 @@ _SHOWN = 12
 class Posterior:
     """The result of ``model.posterior``.
 
-    Results about the d parameters are flat, in declared order. With ``batch=True`` every shape gains
-    a leading axis. A moment that does not exist raises ``UndefinedEstimateError`` when it is read.
+    Results about the d parameters are flat, in declared order. With ``batch=True`` every shape
+    gains a leading axis. A moment that does not exist raises ``UndefinedEstimateError`` when it is
+    read.
     """
 
     def __init__(

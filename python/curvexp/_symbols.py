@@ -67,7 +67,8 @@ def _recording(function: Any, arity: int) -> np.ufunc:
                 return argument.recorder.call(function.__name__, *arguments)
         return np.asarray(function(*arguments)).item()
 
-    return np.frompyfunc(record, arity, 1)
+    ufunc: np.ufunc = np.frompyfunc(record, arity, 1)
+    return ufunc
 
 
 def _solve(matrix: Any, right: Any) -> Any:
@@ -133,7 +134,7 @@ class _Intercepts:
         return _wrapped(_FUNCTIONS.get(function, function._implementation)(*arguments, **options))
 
 
-class SymbolArray(_Intercepts, np.ndarray):  # type: ignore[misc]
+class SymbolArray(_Intercepts, np.ndarray):
     """An array of symbols and numbers."""
 
 

@@ -64,8 +64,8 @@ def record(
             if isinstance(cause, UntraceableError)
             else (
                 f". It is called with {len(shapes)} arguments, and may use arithmetic, NumPy and "
-                "scipy.special ufuncs, np.where, indexing and @. Join parameters with np.stack([...]) "
-                "before passing them to scipy.special"
+                "scipy.special ufuncs, np.where, indexing and @. Join parameters with "
+                "np.stack([...]) before passing them to scipy.special"
             )
         )
         raise TypeError(f"{name} cannot be traced: {cause}{hint}") from error

@@ -95,7 +95,9 @@ def _scalar_factors(frozen: Any, name: str, size: int) -> tuple[_Factor, ...]:
     keys = [*(family.shapes or "").replace(",", " ").split(), "loc", "scale"]
     given = {"loc": 0, "scale": 1, **dict(zip(keys, frozen.args, strict=False)), **frozen.kwds}
     try:
-        columns = [np.broadcast_to(v, size) for v in [*frozen.support(), *map(given.get, keys)]]
+        columns = [
+            np.broadcast_to(v, size) for v in [*frozen.support(), *(given[key] for key in keys)]
+        ]
     except ValueError:
         raise ValueError(f"the prior of {name} must have 1 or {size} sets of arguments") from None
     named = family.name in _core.NAMED_MARGINALS and type(family) is type(
@@ -153,7 +155,7 @@ def _independent(prior: Mapping[str, Any], parameters: Parameters) -> Independen
 
 
 def as_prior(prior: PriorLike, parameters: Parameters) -> Prior | None:
-    """Any form of prior on these parameters. A function is traced anew, since it may have changed."""
+    """Any form of prior on these parameters. A function is traced anew, as it may have changed."""
     if prior is None or isinstance(prior, Prior):
         return prior
     if isinstance(prior, Mapping):

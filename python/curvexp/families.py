@@ -1,9 +1,9 @@
 """Full exponential families.
 
-A model is a curve through one of these, and its extended plug-in density is a member. An argument of
-a constructor fixes that parameter. An embedding returns a dict of the others, by the keys that each
-class lists, or ``{"natural": theta}``, or ``{"expectation": eta}``. Eta is the mean of the statistic,
-and theta its coefficient in the log density.
+A model is a curve through one of these, and its extended plug-in density is a member. An argument
+of a constructor fixes that parameter. An embedding returns a dict of the others, by the keys that
+each class lists, or ``{"natural": theta}``, or ``{"expectation": eta}``. Eta is the mean of the
+statistic, and theta its coefficient in the log density.
 """
 
 from __future__ import annotations
@@ -106,9 +106,10 @@ class Normal(Family):
 class MultivariateNormal(Family):
     """Keys: ``mean``, of shape ``(dim,)``, and ``cov``, of shape ``(dim, dim)``.
 
-    The statistic is ``x``, then ``x[i] * x[j]`` for ``i <= j``. With ``cov`` fixed it is ``x`` alone,
-    and with ``mean`` fixed the products of ``x - mean`` alone. A number as ``mean`` is repeated, and
-    a number as ``cov`` multiplies the identity. ``dim`` is at most 50, or 500 with ``cov`` fixed.
+    The statistic is ``x``, then ``x[i] * x[j]`` for ``i <= j``. With ``cov`` fixed it is ``x``
+    alone, and with ``mean`` fixed the products of ``x - mean`` alone. A number as ``mean`` is
+    repeated, and a number as ``cov`` multiplies the identity. ``dim`` is at most 50, or 500 with
+    ``cov`` fixed.
     """
 
     def __init__(
@@ -167,9 +168,9 @@ class Exponential(Family):
 
 
 class Gamma(Family):
-    """Keys: ``shape`` and ``rate``. The statistic is ``(log x, x)``, and theta ``(shape - 1, -rate)``.
+    """Keys: ``shape`` and ``rate``. The statistic is ``(log x, x)``.
 
-    With the shape fixed the statistic is ``x``.
+    Theta is ``(shape - 1, -rate)``. With the shape fixed the statistic is ``x``.
     """
 
     def __init__(self, *, shape: float | None = None) -> None:
@@ -178,7 +179,10 @@ class Gamma(Family):
 
 
 class Beta(Family):
-    """Keys: ``a`` and ``b``. The statistic is ``(log x, log(1 - x))``, and theta ``(a - 1, b - 1)``."""
+    """Keys: ``a`` and ``b``. The statistic is ``(log x, log(1 - x))``.
+
+    Theta is ``(a - 1, b - 1)``.
+    """
 
     def __init__(self) -> None:
         super().__init__("beta")
@@ -197,7 +201,8 @@ class VonMises(Family):
 class Product(Family):
     """Independent families. An observation is a row with the factors' side by side.
 
-    The embedding returns a list with a dict for each factor. The statistic is the factors', in order.
+    The embedding returns a list with a dict for each factor. The statistic is the factors', in
+    order.
     """
 
     def __init__(self, *factors: Family) -> None:
@@ -226,7 +231,7 @@ class Product(Family):
 
 
 class Custom(Family):
-    """The density ``exp(theta @ statistic(x) - log_partition(theta) + log_base(x))`` of a scalar.
+    """A scalar's density ``exp(theta @ statistic(x) - log_partition(theta) + log_base(x))``.
 
     Key: ``natural``. The functions are traced like an embedding. Draws and distribution functions
     come from numerical inversion.
@@ -266,7 +271,7 @@ class Custom(Family):
             == size
             > 1
         )
-        thetas = np.outer([0.3, -0.4, -0.7], np.arange(1, size + 1))
+        thetas = np.outer([0.3, -0.4, -0.7], np.linspace(1.0, size, size))
         partition = trace(
             log_partition, "log_partition", [()] * size if spread else [(size,)], thetas
         )
