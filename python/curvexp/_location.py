@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -75,6 +75,12 @@ class EmbeddedLocationModel(LocationModel):
         family = MultivariateNormal(self.dim, cov=self.sigma**2)
         return CurvedFamily(family, lambda u: {"mean": self._mean(u)}, self._parameters.domains)
 
+    def _is_closed(self, prior: PriorLike) -> bool:
+        return prior is None or isinstance(prior, self._exact_priors)
+
+    def _serving(self, priors: Iterable[PriorLike]) -> Model:
+        return self if all(map(self._is_closed, priors)) else self._general
+
     def posterior(
         self,
         x: ArrayLike | Statistic,
@@ -84,8 +90,7 @@ class EmbeddedLocationModel(LocationModel):
         **options: Any,
     ) -> Posterior:
         """The posterior, in closed form where there is one. See ``Model.posterior``."""
-        closed = prior is None or isinstance(prior, self._exact_priors)
-        if method in ("exact", "expansion") or (closed and method == "auto"):
+        if method in ("exact", "expansion") or (self._is_closed(prior) and method == "auto"):
             return super().posterior(x, prior=prior, method=method, **options)
         if isinstance(x, Statistic) and isinstance(x._model, LocationModel):
             keys = options.keys() & {"given", "weights", "batch", "errors"}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -84,6 +84,10 @@ class Model:
 
     def _as_prior(self, prior: PriorLike) -> Prior | None:
         return as_prior(prior, self._prior_parameters)
+
+    def _serving(self, priors: Iterable[PriorLike]) -> Model:
+        """The model that can work under all these priors."""
+        return self
 
     def _eta_shape(self, statistic: Statistic) -> tuple[int, ...]:
         return (self._statistic_size,)

@@ -137,12 +137,14 @@ def plan(
         model = model._at(given)
     covariates, rows = model._new_rows(given, None)
     shared = model._as_prior(prior)
+    resolved = {label: _rule(rule, model, shared) for label, rule in _labelled(rules).items()}
+    priors = [rule.prior for rule in resolved.values() if isinstance(rule, _WithPrior)]
     return Plan(
-        model,
+        model._serving([shared, *priors]),
         None,
         0,
         shared,
-        {label: _rule(rule, model, shared) for label, rule in _labelled(rules).items()},
+        resolved,
         covariates.copy(),
         rows or (1,) * (given is not None),
         (method, count, target, as_seed(rng)),

@@ -35,8 +35,8 @@ class RiskStudy:
     infinite, undefined : dict
         For each rule, how many replicates had an infinite loss, and how many had no density.
     tail_index : dict
-        For each rule, the power ``a`` if its losses have a tail like ``loss ** -a``, else infinity.
-        The mean needs ``a > 1``, and the standard error ``a > 2``.
+        For each rule, the power ``a`` of a tail ``loss ** -a`` that is too heavy for a standard
+        error, and otherwise infinity. A variance needs ``a > 2``, and a mean ``a > 1``.
     boundary : int
         How many MLEs lay on the boundary of the domain, if any rule uses the MLE.
     """

@@ -90,7 +90,9 @@ pub fn experiment(model: &Arc<dyn Model>, design: Design) -> Result<Box<dyn Expe
 }
 
 fn needs_normal_mean() -> Error {
-    Error::Invalid("the empirical Bayes rule is for NormalMean only".into())
+    Error::Invalid(
+        "the empirical Bayes rule is for NormalMean, beside flat and Stein priors only".into(),
+    )
 }
 
 /// An estimate, or nothing if it does not exist. Every other failure stays one.
@@ -101,18 +103,13 @@ fn if_defined<T>(outcome: Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// The weight of a control variate, given its own loss and a loss that is ordinary for the model.
-///
-/// The Bayesian predictive's loss is KL(p, q) + E ln(q / bayes) for any density q, and the second
-/// term is small if q is near it. But a light-tailed q can be far worse than a mixture, and would
-/// then make the variance infinite. Any weight that does not depend on y leaves no bias.
-fn control_weight(divergence: f64, ordinary: f64) -> f64 {
-    1.0 / (1.0 + (divergence / ordinary).powi(4))
-}
-
 /// An unbiased estimate of the Bayesian predictive's loss, from the mean log densities of some
-/// draws under the truth, a control and the predictive. The control's loss may be NaN.
+/// draws under the truth p, a control q and the predictive. `divergence` is KL(p, q), or NaN.
+///
+/// The loss is KL(p, q) + E ln(q / bayes) for any q, and the second term is small if q is near the
+/// predictive. But a light-tailed q can be far worse than a mixture, and would make the variance
+/// infinite. So its weight fades past an `ordinary` loss, which adds no bias, since y plays no part.
 fn controlled([truth, control, bayes]: [f64; 3], divergence: f64, ordinary: f64) -> f64 {
-    let weight = control_weight(divergence, ordinary);
+    let weight = 1.0 / (1.0 + (divergence / ordinary).powi(4));
     truth - bayes + if weight > 0.0 { weight * (divergence - (truth - control)) } else { 0.0 }
 }

@@ -17,10 +17,8 @@ const RUNS: usize = 32;
 const WAVE: usize = 1024;
 /// The most Sobol coordinates. Further ones gain nothing over random draws.
 const MAX_AXES: usize = 64;
-/// Tail indices below which the mean, and the variance, are taken to be infinite. They lie a few
-/// standard errors above 1 and 2, where both are infinite already.
-const NO_MEAN: f64 = 1.2;
-const NO_VARIANCE: f64 = 2.15;
+/// The tail index below which the mean is taken to be infinite. It lies two standard errors above one.
+const NO_MEAN: f64 = 1.19;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sampling {
@@ -215,7 +213,7 @@ impl Simulation {
             let sample =
                 if is_sobol { means.fold(Moments::default(), Moments::merged) } else { all };
             let (value, error) = match overflow(i) - if i == j { 0.0 } else { overflow(j) } {
-                0.0 if report.tail_index[i].min(report.tail_index[j]) > NO_VARIANCE => {
+                0.0 if report.tail_index[i].min(report.tail_index[j]).is_infinite() => {
                     (all.mean, sample.standard_error())
                 }
                 0.0 => (all.mean, f64::INFINITY),

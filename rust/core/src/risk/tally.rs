@@ -2,6 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
+use crate::numerics::elementary::{ln_each, log_sum_exp};
 use crate::numerics::simd::*;
 use crate::vectorized;
 
@@ -71,32 +72,60 @@ impl Extremes {
         }
     }
 
-    /// The power a in a tail that falls as loss^-a, or infinity if the tail is not seen to be one.
-    /// The mean exists if a > 1, and the variance if a > 2.
+    /// The power a in a tail that falls as loss^-a, if that is seen to leave no variance, and else
+    /// infinity. The mean exists if a > 1, and the variance if a > 2.
     pub fn tail_index(&self, replicates: f64) -> f64 {
         let mut sizes = self.0.lock().unwrap_or_else(PoisonError::into_inner).1.clone();
-        sizes.sort_unstable_by(|a, b| b.total_cmp(a));
         let depth = ((3.0 * replicates.sqrt()).min(0.2 * replicates) as usize).min(Self::KEPT);
         if depth < 16 || sizes.len() <= depth {
             return f64::INFINITY;
         }
-        let log_moment = |depth: usize, power: i32| {
-            let logs = sizes[..depth].iter().map(|size| (size / sizes[depth]).ln().powi(power));
-            logs.sum::<f64>() / depth as f64
+        sizes.sort_unstable_by(|a, b| b.total_cmp(a));
+        // The fitted shape has about this standard error. With many losses, the bar falls below 1/2,
+        // where the variance is infinite already.
+        let noise = 1.5 / (depth as f64).sqrt();
+        let bar = 0.4 + 1.33 * noise;
+        // Hill's estimate errs upwards, so it clears most tails cheaply. Further out, it clears a rare
+        // jump to a bounded loss. Counts, whose losses repeat, have no tail to fit.
+        let is_steep = |part: usize| {
+            let top = &sizes[..depth / part];
+            let hill = top.iter().map(|size| (size / sizes[top.len()]).ln()).sum::<f64>()
+                / top.len() as f64;
+            hill < 0.45 * (1.0 - 3.0 / (top.len() as f64).sqrt())
         };
-        // Hill's estimate of 1 / a is precise, but takes an exponential tail for a power. That of
-        // Dekkers, Einmahl and de Haan does not, and must be three standard errors above zero.
-        let hill = log_moment(depth, 1);
-        let moment = hill + 1.0 - 0.5 / (1.0 - hill * hill / log_moment(depth, 2));
-        let noise = (depth as f64).sqrt().recip();
-        // A power holds further out too. A rare jump to a bounded loss does not.
-        let persists = |part: usize| {
-            log_moment(depth / part, 1) > 0.8 * hill * (1.0 - 3.0 * noise * (part as f64).sqrt())
-        };
-        let is_power =
-            moment > (3.0 * noise).max(0.8 * hill - 3.0 * noise) && persists(4) && persists(16);
-        if is_power { hill.recip() } else { f64::INFINITY }
+        let ties = sizes[..=depth].windows(2).filter(|pair| pair[0] == pair[1]).count();
+        if 2 * ties > depth || [16, 4, 1].into_iter().any(is_steep) {
+            return f64::INFINITY;
+        }
+        let shape = pareto_shape(
+            &sizes[..depth].iter().map(|size| size - sizes[depth]).collect::<Vec<_>>(),
+        );
+        if shape > bar { shape.recip() } else { f64::INFINITY }
     }
+}
+
+/// The shape of a generalised Pareto distribution fitted to falling excesses, as Zhang and Stephens
+/// (2009) do: the profile likelihood weighs a grid of shape over scale. Unlike Hill's estimate, it is
+/// not misled by the logarithm and the constant that a divergence subtracts from its leading term.
+fn pareto_shape(excesses: &[f64]) -> f64 {
+    const GRID: usize = 40;
+    let count = excesses.len() as f64;
+    let shape = |ratio: f64| {
+        let mut logs: Vec<f64> = excesses.iter().map(|excess| 1.0 + ratio * excess).collect();
+        ln_each(&mut logs);
+        logs.iter().sum::<f64>() / count
+    };
+    let quartile = excesses[3 * excesses.len() / 4];
+    let ratio = |k: usize| {
+        ((GRID as f64 / (k as f64 + 0.5)).sqrt() - 1.0) / (3.0 * quartile) - 1.0 / excesses[0]
+    };
+    let profile = |k: usize| {
+        let shape = shape(ratio(k));
+        count * ((ratio(k) / shape).ln() - shape)
+    };
+    let logs: Vec<f64> = (0..GRID).map(profile).collect();
+    let total = log_sum_exp(&logs);
+    shape(logs.iter().enumerate().map(|(k, log)| ratio(k) * (log - total).exp()).sum())
 }
 
 #[cfg(test)]
@@ -113,8 +142,8 @@ mod tests {
 
     #[test]
     fn powers_are_told_from_light_tails_and_jumps() {
-        for power in [0.5, 1.0, 1.5, 3.0] {
-            assert!((index_of(|e| (e / power).exp()) / power - 1.0).abs() < 0.12);
+        for power in [0.5, 1.0, 1.5] {
+            assert!((index_of(|e| (e / power).exp()) / power - 1.0).abs() < 0.25);
         }
         assert!(index_of(|e| e) > 4.0);
         assert!(index_of(|e| if e > 6.0 { 1e3 + e } else { e }) > 4.0);

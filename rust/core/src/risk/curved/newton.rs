@@ -36,9 +36,11 @@ struct Climber {
     charted: Charted,
     /// The covariates of each row of the data.
     given: Vec<Vec<f64>>,
-    /// The log likelihood, its gradient and its Hessian. A point is coordinates, a weight and a summary.
+    /// The log likelihood, its gradient, and the observed and expected information as triangles. A
+    /// point is coordinates, a weight and a summary.
     derivatives: Tape,
-    /// From those derivatives: Newton's step, and twice the gain that it promises.
+    /// From those: Newton's step and twice the gain that it promises, or where the likelihood is not
+    /// concave, Fisher's step and infinity.
     step: Tape,
     /// Coordinates, one axis after another.
     starts: Vec<f64>,
@@ -110,18 +112,42 @@ impl Climber {
             let mut outputs =
                 [&[family.violation(&parameters).select(f64::NEG_INFINITY, value)], &gradient[..]]
                     .concat();
-            outputs.extend((0..dim).flat_map(|i| graph.derivatives(&gradient[..=i], x[i])));
+            outputs.extend(
+                (0..dim).flat_map(|i| graph.derivatives(&gradient[..=i], x[i])).map(|bend| -bend),
+            );
+            let whitened: Vec<_> = x
+                .iter()
+                .map(|&x| family.whiten(&parameters, &|values| graph.derivatives(values, x)))
+                .collect();
+            for (i, column) in whitened.iter().enumerate() {
+                outputs.extend(
+                    whitened[..=i].iter().map(|other| point[dim] * graph.dot(column, other)),
+                );
+            }
             Ok(outputs)
         })?;
         let step = Tape::build(derivatives.outputs(), 0, |graph, found, _| {
-            let (gradient, triangle) = found[1..].split_at(dim);
-            let entry = |i: usize, j: usize| -triangle[i.max(j) * (i.max(j) + 1) / 2 + i.min(j)];
-            let root = Cholesky::new(
-                &(0..dim * dim).map(|k| entry(k / dim, k % dim)).collect::<Vec<_>>(),
-                dim,
+            let (gradient, triangles) = found[1..].split_at(dim);
+            let [(newton, is_concave), (scoring, is_seen)] =
+                [0, triangles.len() / 2].map(|start| {
+                    let entry = |i: usize, j: usize| {
+                        triangles[start + i.max(j) * (i.max(j) + 1) / 2 + i.min(j)]
+                    };
+                    let root = Cholesky::new(
+                        &(0..dim * dim).map(|k| entry(k / dim, k % dim)).collect::<Vec<_>>(),
+                        dim,
+                    );
+                    (root.solve_both(gradient), root.is_positive())
+                });
+            let mut step: Vec<_> = newton
+                .iter()
+                .zip(scoring)
+                .map(|(&newton, scoring)| is_concave.select(newton, scoring))
+                .collect();
+            step.push(
+                is_concave
+                    .select(graph.dot(&newton, gradient), is_seen.select(f64::INFINITY, f64::NAN)),
             );
-            let mut step = root.solve_both(gradient);
-            step.push(root.is_positive().select(graph.dot(&step, gradient), f64::NAN));
             Ok(step)
         })?;
         let given = match model.covariates {
@@ -309,7 +335,10 @@ impl Climber {
                     (points[kept * dim + k], steps[kept * dim + k]) = (from + step, step);
                 }
                 // On the way to an edge the decrement shrinks too, but only by a constant factor.
-                if rises && decrement < 1e-8 && (decrement < 1e-3 * earlier || is_still) {
+                if rises
+                    && decrement < 1e-8
+                    && ((decrement < 1e-3 * earlier && earlier.is_finite()) || is_still)
+                {
                     if value > heights[set] {
                         heights[set] = value;
                         (0..dim)
