@@ -29,7 +29,13 @@ fn draws(criterion: &mut Criterion) {
 fn replicates(criterion: &mut Criterion) {
     let mut time = |name: &str, model: Arc<dyn Model>, u: Vec<f64>, n: f64| {
         let rules = vec![Rule::Mle, Rule::Extended(0), Rule::Bayes(0)];
-        let design = Design { truth: Truth::Fixed(u), n, given: vec![], priors: vec![Prior::Default], rules };
+        let design = Design {
+            truth: Truth::Fixed(u),
+            n,
+            given: vec![],
+            priors: vec![Prior::Default],
+            rules,
+        };
         let experiment = experiment(&model, design).unwrap();
         let (count, mut draws) = (experiment.block(), Draws::random(stream(0, 0)));
         let mut losses = vec![0.0; 3 * count];

@@ -33,7 +33,7 @@ def test_exact_risks(case, method):
         ways = [(cx.NormalMean(case["dim"]), mean)]
     exact = case["expect"]
     for model, u in ways:
-        study = cx.risk(model, u, case["n"], list(exact), prior, 2**14, method)
+        study = cx.risk(model, u, case["n"], list(exact), prior, method=method)
         for rule in exact:
             assert_agrees(study.estimate(rule), exact[rule])
         for first, second in itertools.permutations(exact, 2):

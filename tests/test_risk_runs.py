@@ -192,7 +192,7 @@ def test_pickling():
 
 def test_a_grid_on_dask():
     distributed = pytest.importorskip("distributed")
-    # Without a dashboard, the scheduler and the workers still serve health pages: on loopback too.
+    # Without a dashboard the scheduler still serves health pages, so give those a free port.
     loopback = {"host": "127.0.0.1", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with (
         distributed.LocalCluster(

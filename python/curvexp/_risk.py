@@ -65,8 +65,9 @@ class Plan(NamedTuple):
         with Progress(progress, " replicates") as bar:
             report = _core.simulate_risk(
                 self.model._core,
-                _built(self.prior) if self.u is None else self.u,
-                (self.n, self.given),
+                # An array that came from another process may be misaligned.
+                _built(self.prior) if self.u is None else self.u.copy(),
+                (self.n, self.given.copy()),
                 [_built(self.model._as_prior(prior)) for prior in priors],
                 rules,
                 self.effort,

@@ -101,6 +101,10 @@ impl Density for FactoredNormal {
         vec![Support::REAL; self.mean.len()]
     }
 
+    fn is_normal(&self) -> bool {
+        true
+    }
+
     fn log_density(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
         let dim = self.mean.len();
         let constant = -0.5 * (dim as f64 * TAU.ln() + self.ln_determinant());

@@ -22,6 +22,8 @@ pub struct Draws<'a> {
     pub rng: Rng,
     /// The points, the number of the block's first, and their unused coordinates.
     sobol: Option<(&'a Sobol, u64, std::ops::Range<usize>)>,
+    /// While the tails are favoured, each replicate's importance weight.
+    weights: Option<Vec<f64>>,
 }
 
 fn to_normals(levels: &mut [f64]) {
@@ -34,18 +36,42 @@ fn undrawable<E: std::fmt::Display>(cause: E) -> Error {
 
 impl<'a> Draws<'a> {
     pub fn random(rng: Rng) -> Self {
-        Self { rng, sobol: None }
+        Self { rng, sobol: None, weights: None }
     }
 
     /// Starts at point number `first` of a sequence with this many coordinates.
     pub fn sobol(rng: Rng, points: &'a Sobol, axes: usize, first: u64) -> Self {
-        Self { rng, sobol: Some((points, first, 0..axes)) }
+        Self { rng, sobol: Some((points, first, 0..axes)), weights: None }
     }
 
     /// Writes the next coordinate, if one is left.
     fn coordinate(&mut self, out: &mut [f64]) -> bool {
         let Some((points, first, axes)) = &mut self.sobol else { return false };
-        axes.next().map(|axis| points.fill(axis, *first, out)).is_some()
+        let Some(axis) = axes.next() else { return false };
+        points.fill_nested(axis, *first, out);
+        if let Some(weights) = &mut self.weights {
+            const EDGE: f64 = f64::EPSILON / 2.0;
+            vectorized!(_ => for (v, weight) in out.iter_mut().zip(weights) {
+                *weight *= 6.0 * *v * (1.0 - *v);
+                *v = (*v * *v * (3.0 - 2.0 * *v)).clamp(EDGE, 1.0 - EDGE);
+            });
+        }
+        true
+    }
+
+    /// Makes some draws with Sobol points crowded into their tails, and returns the importance
+    /// weights that undo that, unless the draws are random.
+    ///
+    /// A loss grows without bound at the ends of a coordinate, so the last cell of each leaves an
+    /// error of order 1 / N. After the change u = 3 v^2 - 2 v^3 the integrand vanishes there, and
+    /// the order is N^-1.5. Each coordinate adds to the weights' variance, so this suits only a few.
+    pub fn favouring_tails<T>(
+        &mut self,
+        count: usize,
+        draw: impl FnOnce(&mut Self) -> T,
+    ) -> (T, Option<Vec<f64>>) {
+        self.weights = self.sobol.as_ref().map(|_| vec![1.0; count]);
+        (draw(self), self.weights.take())
     }
 
     /// Strictly between 0 and 1.

@@ -94,6 +94,28 @@ impl Sobol {
             bits ^= directions[(index | (1 << 31)).trailing_zeros() as usize];
         }
     }
+
+    /// [`Self::fill`], with each digit also flipped by a hash of those before it, as in Owen's nested
+    /// scramble. The variance is the same. But under a linear scramble it comes from rare large
+    /// errors, which a few scrambles would miss, and under this one the errors are nearly normal.
+    pub fn fill_nested(&self, axis: usize, start: u64, out: &mut [f64]) {
+        const REST: usize = DIGITS - INDEX_BITS;
+        const HALF_CELL: f64 = f64::EPSILON / 2.0;
+        self.fill(axis, start, out);
+        let seed = self.axes[axis].directions[0] ^ self.axes[axis].shift.rotate_left(13);
+        let (offset, factor) = (seed as u32, (seed >> REST) as u32 | 1);
+        crate::vectorized!(_ => for value in out {
+            let bits = (*value + (1.0 - HALF_CELL)).to_bits();
+            // Sums and products carry only upwards, so the digits are reversed (Laine and Karras).
+            let mut digits = ((bits >> REST) as u32).reverse_bits();
+            digits ^= digits.wrapping_mul(0x3d20_adea);
+            digits = digits.wrapping_add(offset).wrapping_mul(factor);
+            digits ^= digits.wrapping_mul(0x0552_6c56);
+            digits ^= digits.wrapping_mul(0x53a2_2864);
+            let kept = bits & !(u64::from(u32::MAX) << REST);
+            *value = f64::from_bits(kept | u64::from(digits.reverse_bits()) << REST) - (1.0 - HALF_CELL);
+        });
+    }
 }
 
 #[cfg(test)]

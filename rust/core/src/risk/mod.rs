@@ -110,6 +110,6 @@ fn if_defined<T>(outcome: Result<T>) -> Result<Option<T>> {
 /// predictive. But a light-tailed q can be far worse than a mixture, and would make the variance
 /// infinite. So its weight fades past an `ordinary` loss, which adds no bias, since y plays no part.
 fn controlled([truth, control, bayes]: [f64; 3], divergence: f64, ordinary: f64) -> f64 {
-    let weight = 1.0 / (1.0 + (divergence / ordinary).powi(4));
+    let weight = if divergence <= ordinary { 1.0 } else { (ordinary / divergence).powi(4) };
     truth - bayes + if weight > 0.0 { weight * (divergence - (truth - control)) } else { 0.0 }
 }

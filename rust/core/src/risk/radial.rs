@@ -289,7 +289,10 @@ impl<R: Radial> Experiment for OnLine<R> {
 
     fn losses(&self, draws: &mut Draws, count: usize, out: &mut [f64]) -> Result<usize> {
         let dim = self.location.dim;
-        let shared = self.radius.map(|radius| self.reduced(radius, draws, count)).transpose()?;
+        let (shared, weights) = draws.favouring_tails(count, |draws| {
+            self.radius.map(|radius| self.reduced(radius, draws, count))
+        });
+        let (weights, shared) = (weights.filter(|_| shared.is_some()), shared.transpose()?);
         let (means, errors) =
             if shared.is_some() { Default::default() } else { self.whole(draws, count)? };
         // A new observation's noise: along the line, toward the true mean, and the rest, squared.
@@ -322,6 +325,9 @@ impl<R: Radial> Experiment for OnLine<R> {
             match kind {
                 Kind::Bayes => self.bayes(rule, errors, &noise, out),
                 _ => self.plugin(kind, rule, errors, out),
+            }
+            if let Some(weights) = &weights {
+                out.iter_mut().zip(weights).for_each(|(loss, weight)| *loss *= weight);
             }
         }
         Ok(0)

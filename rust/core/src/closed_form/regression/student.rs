@@ -247,6 +247,10 @@ impl Density for Students {
         vec![Support::REAL]
     }
 
+    fn is_normal(&self) -> bool {
+        self.standard.dof.is_infinite()
+    }
+
     fn log_density(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
         Densities::log_density(self, points, out).map(drop)
     }

@@ -63,7 +63,7 @@ impl Posteriors {
         let bayes = bayes.downcast().expect("the general engine has one kind of prior");
         // Risks differ by about 1 / n^2. An error in a log density adds to a loss, while one in a
         // mean only scales it.
-        let tolerance = if needs.bayes { 1e-2 / (n * n) } else { 1e-3 / n }.clamp(1e-10, 1e-4);
+        let tolerance = if needs.bayes { 1e-3 / (n * n) } else { 1e-3 / n }.clamp(1e-10, 1e-4);
         let is_quadrature = Scheme::for_dim(model.space.dim()) == Scheme::Quadrature;
         Ok(Self { bayes, needs, tolerance: is_quadrature.then_some(tolerance) })
     }
