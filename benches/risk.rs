@@ -33,6 +33,7 @@ fn replicates(criterion: &mut Criterion) {
             truth: Truth::Fixed(u),
             n,
             given: vec![],
+            rows: 1,
             priors: vec![Prior::Default],
             rules,
         };

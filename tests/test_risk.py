@@ -68,7 +68,10 @@ def brute_force(model, u, n, prior, count, futures=16):
     """Each rule's loss from whole data sets and the public densities."""
     rng, truth = np.random.default_rng(1), model.density(u)
     data = truth.sample((count, n), rng=rng)
-    post, y = model.posterior(data, prior=prior, batch=True), truth.sample((count, futures), rng=rng)
+    post, y = (
+        model.posterior(data, prior=prior, batch=True),
+        truth.sample((count, futures), rng=rng),
+    )
     plugins = {"mle": model.mle(data, batch=True).plugin(), "plugin": post.plugin()}
     losses = {rule: cx.kl_divergence(truth, density) for rule, density in plugins.items()}
     losses["extended"] = cx.kl_divergence(truth, post.extended_plugin())

@@ -194,19 +194,36 @@ class Rule:
     @staticmethod
     def bayes(prior: int) -> Rule: ...
     @staticmethod
+    def expansion(prior: int) -> Rule: ...
+    @staticmethod
+    def shifted(prior: int, alpha: float, beta: float) -> Rule: ...
+    @staticmethod
+    def shifted_by(alpha: Function, beta: float) -> Rule: ...
+    @staticmethod
     def empirical_bayes(centre: Sequence[float]) -> Rule: ...
     @staticmethod
     def custom(function: Callable[[Array], Array]) -> Rule: ...
 
-def simulate_risk(
-    model: Model,
-    truth: Array | Prior,
-    data: tuple[float, Array],
-    priors: Sequence[Prior],
-    rules: Sequence[Rule],
-    effort: tuple[str, int, float | None, int],
-    progress: Callable[[int, int], None] | None,
-) -> tuple[int, bool, list[float], list[float], list[int], list[int], list[float], int]: ...
+@final
+class Study:
+    def __new__(
+        cls,
+        model: Model,
+        point: Sequence[float] | None,
+        prior: Prior,
+        data: tuple[float, Sequence[float], int],
+        priors: Sequence[Prior],
+        rules: Sequence[Rule],
+    ) -> Study: ...
+    def limits(self) -> list[float]: ...
+    def run(
+        self,
+        method: str,
+        replicates: int,
+        target: float | None,
+        seed: int,
+        progress: Callable[[int, int], None] | None,
+    ) -> tuple[int, bool, list[float], list[float], list[int], list[int], list[float], int]: ...
 
 @final
 class Posteriors:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -49,30 +50,28 @@ class Plan(NamedTuple):
         """The same study at another point and size."""
         return self._replace(u=self.model._parameters.point(u).copy(), n=_size(n, self.rows))
 
-    def run(self, progress: bool | None = False) -> RiskStudy:
-        priors = list(
-            dict.fromkeys(r.prior for r in self.rules.values() if isinstance(r, _WithPrior))
+    def compile(self) -> _core.Study:
+        model, shape = self.model, (*self.rows, self.model._statistic_size)
+        # Rules under one prior share its posteriors.
+        priors: dict[Any, int] = {}
+        rules = []
+        for rule in self.rules.values():
+            number = (
+                priors.setdefault(rule.prior, len(priors)) if isinstance(rule, _WithPrior) else 0
+            )
+            rules.append(rule._build(_Context(model._parameters, self.n, shape, number)))
+        return _core.Study(
+            model._core,
+            None if self.u is None else self.u.tolist(),
+            _built(self.prior),
+            (self.n, self.given.ravel().tolist(), math.prod(self.rows)),
+            [_built(prior) for prior in priors],
+            rules,
         )
-        shape = (*self.rows, self.model._statistic_size)
-        rules = [
-            rule._build(
-                _Context(
-                    self.n, shape, priors.index(rule.prior) if isinstance(rule, _WithPrior) else 0
-                )
-            )
-            for rule in self.rules.values()
-        ]
+
+    def run(self, progress: bool | None = False) -> RiskStudy:
         with Progress(progress, " replicates") as bar:
-            report = _core.simulate_risk(
-                self.model._core,
-                # An array that came from another process may be misaligned.
-                _built(self.prior) if self.u is None else self.u.copy(),
-                (self.n, self.given.copy()),
-                [_built(self.model._as_prior(prior)) for prior in priors],
-                rules,
-                self.effort,
-                bar if bar.shown else None,
-            )
+            report = self.compile().run(*self.effort, bar if bar.shown else None)
             bar.finish(report[0])
         return RiskStudy(self, report)
 

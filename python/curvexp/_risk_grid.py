@@ -15,7 +15,7 @@ from ._study import Estimate, RiskStudy
 from ._user_priors import PriorLike
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor
+    from concurrent.futures import Executor, Future
 
     from numpy.typing import ArrayLike
 
@@ -48,6 +48,10 @@ class RiskGrid:
     def difference(self, first: str, second: str) -> Estimate:
         """The first risk minus the second. Both fields have shape ``(points, sizes)``."""
         return Estimate(*np.moveaxis(self._each("difference", first, second), -1, 0))
+
+    def limit(self, first: str, second: str) -> Array:
+        """What ``n**2`` times the difference tends to, of shape ``(points,)``."""
+        return np.array([row[0].limit(first, second) for row in self._studies])
 
     def _coordinates(self) -> dict[str, Array]:
         """The entries that tell the points apart, or all of them if they are few."""
@@ -113,7 +117,7 @@ class RiskGrid:
         for rule in others or [first]:
             if others:
                 found = np.array(self.difference(first, rule)) * self.sizes**2.0
-                limit = self._each("_limit", first, rule)
+                limit = self.limit(first, rule)[:, None].repeat(len(self.sizes), 1)
             else:
                 found = np.array(self.estimate(rule)) * self.sizes
                 limit = np.full(found.shape[1:], np.nan)
@@ -129,6 +133,9 @@ class RiskGrid:
                 if np.isfinite(theory).any():
                     ax.plot(x[order], theory, "--", color=colour, lw=1)
         ax.set(xlabel=name, xscale="log" if against == "n" else "linear")
+        if against == "n" and x.max() < 100 * x.min():
+            ax.set_xticks([], minor=True)
+            ax.set_xticks(x[order][:: len(x) // 8 + 1], map(str, x[order][:: len(x) // 8 + 1]))
         ax.set_ylabel(f"$n^2$ (risk saved over {first})" if others else "$n$ (risk)")
         ax.legend()
         return ax
@@ -179,7 +186,8 @@ def risk_grid(
     planned = plan(model, rules, prior, given, (method, replicates, se, rng))
     counts = _listed(sizes, "sizes")
     cells = [planned.at(u, n) for u in _listed(points, "points") for n in counts]
-    futures, studies = [], []
+    futures: list[Future[RiskStudy]] = []
+    studies = []
     try:
         if executor is not None:
             futures.extend(executor.submit(Plan.run, cell) for cell in cells)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -69,8 +70,17 @@ class RiskStudy:
         found = self._entry(first, second)
         return Estimate(0.0, 0.0) if first == second else found
 
-    def _limit(self, first: str, second: str) -> float:
-        return math.nan
+    @cached_property
+    def _limits(self) -> list[float]:
+        return self._plan.compile().limits()
+
+    def limit(self, first: str, second: str) -> float:
+        """What ``n**2`` times ``difference(first, second)`` tends to, from the model's geometry.
+
+        It is NaN at a point without a geometry, and for a rule that the formula does not cover:
+        ``Custom``, ``EmpiricalBayes``, and ``Plugin`` except for a normal's mean.
+        """
+        return self._limits[self._index(first)] - self._limits[self._index(second)]
 
     def _note(self, rule: str) -> str:
         counts = {"infinite loss": self.infinite[rule], "no density": self.undefined[rule]}

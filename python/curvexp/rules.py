@@ -15,7 +15,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from . import _core
-from ._arrays import Array, as_floats
+from ._arrays import Array, as_floats, as_number
+from ._parameters import Parameters
+from ._trace import record, verify
 from .priors import Stein
 
 if TYPE_CHECKING:
@@ -23,11 +25,24 @@ if TYPE_CHECKING:
 
     from ._user_priors import PriorLike
 
-__all__ = ["MLE", "Bayes", "Custom", "EmpiricalBayes", "Extended", "Plugin", "Rule"]
+__all__ = [
+    "MLE",
+    "Bayes",
+    "Custom",
+    "EmpiricalBayes",
+    "Expansion",
+    "Extended",
+    "Parallel",
+    "Plugin",
+    "Rule",
+    "Shifted",
+]
 
 
 class _Context(NamedTuple):
-    """What a rule needs of its study: the sample size, the shape of eta, and its prior's number."""
+    """What a rule needs of its study. ``prior`` is the number of its own."""
+
+    parameters: Parameters
 
     n: int
     eta_shape: tuple[int, ...]
@@ -71,6 +86,25 @@ class Extended(_WithPrior):
 
 
 @dataclass(frozen=True)
+class Parallel(_WithPrior):
+    """The model's member at the MLE plus the parallel shift of ``prior``, over n.
+
+    It is the baseline of ``extended_gain`` and ``bayes_gain``.
+    """
+
+    def _build(self, context: _Context) -> _core.Rule:
+        return _core.Rule.shifted(context.prior, 1, 0)
+
+
+@dataclass(frozen=True)
+class Expansion(_WithPrior):
+    """The extended plug-in under ``prior``, to order 1/n, as ``method="expansion"`` gives it."""
+
+    def _build(self, context: _Context) -> _core.Rule:
+        return _core.Rule.expansion(context.prior)
+
+
+@dataclass(frozen=True)
 class Bayes(_WithPrior):
     """The Bayesian predictive density, under ``prior``."""
 
@@ -103,20 +137,36 @@ class _Portable:
         vars(self).update(pickle.loads(state))
 
 
-def _vectorised(
-    function: Callable[[Array], Any], name: str, takes: tuple[int, ...], gives: tuple[int, ...]
-) -> Callable[[Array], Array]:
-    """A function of many replicates, as the core calls it: flat, and checked."""
+@dataclass(frozen=True, init=False)
+class Shifted(_Portable, _WithPrior):
+    """The full family's member at ``eta(u + alpha / n) + beta / n``, where ``u`` is the MLE.
 
-    def call(flat: Array) -> Array:
-        values = flat.reshape(-1, *takes)
-        found = as_floats(function(values), f"the result of {name}")
-        wanted = (len(values), *gives)
-        if found.shape != wanted and (gives[-1] != 1 or found.shape != wanted[:-1]):
-            raise ValueError(f"{name} must return shape {wanted}, not {found.shape}")
-        return np.ravel(found)
+    Parameters
+    ----------
+    alpha : float or function
+        A multiple of the parallel shift of ``prior``, or a function of the parameters that returns
+        a shift for each entry of ``u``.
+    beta : float
+        A multiple of the optimal orthogonal shift.
+    """
 
-    return call
+    alpha: float | Callable[..., Any] = 1.0
+    beta: float = 1.0
+
+    def __init__(
+        self, alpha: float | Callable[..., Any] = 1.0, beta: float = 1.0, prior: PriorLike = None
+    ) -> None:
+        along = alpha if callable(alpha) else as_number(alpha, "alpha")
+        vars(self).update(alpha=along, beta=as_number(beta, "beta"), prior=prior)
+
+    def _build(self, context: _Context) -> _core.Rule:
+        if not callable(self.alpha):
+            return _core.Rule.shifted(context.prior, self.alpha, self.beta)
+        shapes, examples = list(context.parameters.shapes.values()), context.parameters.examples()
+        program = record(self.alpha, "alpha", shapes)
+        return _core.Rule.shifted_by(
+            verify(program, self.alpha, "alpha", shapes, examples), self.beta
+        )
 
 
 @dataclass(frozen=True)
@@ -142,17 +192,22 @@ class Custom(_Portable, Rule):
             raise TypeError(f"function must be a function of (mean, n), not {self.function!r}")
 
     def _build(self, context: _Context) -> _core.Rule:
-        def estimate(mean: Array) -> Any:
-            return self.function(mean, context.n)
+        def estimate(flat: Array) -> Array:
+            mean = flat.reshape(-1, *context.eta_shape)
+            found = as_floats(self.function(mean, context.n), "the result of a Custom rule")
+            if found.shape != mean.shape and (*found.shape, 1) != mean.shape:
+                raise ValueError(f"a Custom rule must return shape {mean.shape}, not {found.shape}")
+            return np.ravel(found)
 
-        shape = context.eta_shape
-        return _core.Rule.custom(_vectorised(estimate, "a Custom rule", shape, shape))
+        return _core.Rule.custom(estimate)
 
 
 _NAMED: dict[str, Rule] = {
     "mle": MLE(),
     "plugin": Plugin(),
+    "parallel": Parallel(),
     "extended": Extended(),
+    "expansion": Expansion(),
     "bayes": Bayes(),
     "empirical_bayes": EmpiricalBayes(),
 }

@@ -3,10 +3,12 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use curvexp_core::risk::{self, Design, Sampling, Simulation, Truth};
+use curvexp_core::risk::{self, Alpha, Design, Sampling, Simulation, Truth};
+use curvexp_core::{Result, interface};
 use numpy::PyArray1;
 use pyo3::prelude::*;
 
+use crate::function::Function;
 use crate::host::{Input, compute, interrupt};
 use crate::model::Model;
 use crate::prior::Prior;
@@ -39,6 +41,21 @@ impl Rule {
     }
 
     #[staticmethod]
+    fn expansion(prior: usize) -> Self {
+        Self(risk::Rule::Expansion(prior))
+    }
+
+    #[staticmethod]
+    fn shifted(prior: usize, alpha: f64, beta: f64) -> Self {
+        Self(risk::Rule::Shifted(Alpha::Prior(prior, alpha), beta))
+    }
+
+    #[staticmethod]
+    fn shifted_by(alpha: &Function, beta: f64) -> Self {
+        Self(risk::Rule::Shifted(Alpha::Written(alpha.0.clone()), beta))
+    }
+
+    #[staticmethod]
     fn empirical_bayes(centre: Vec<f64>) -> Self {
         Self(risk::Rule::EmpiricalBayes(centre))
     }
@@ -63,67 +80,99 @@ fn estimator(function: Py<PyAny>) -> risk::Estimator {
 /// The fields of a [`risk::Report`], in their order.
 type Report = (u64, bool, Vec<f64>, Vec<f64>, Vec<u64>, Vec<u64>, Vec<f64>, u64);
 
-/// `truth` is a point or a prior, and `data` the sample size and the covariates. `effort` is the
-/// method, the replicates, the target standard error and the seed.
-#[pyfunction]
-fn simulate_risk(
-    model: &Model,
-    truth: &Bound<'_, PyAny>,
-    data: (f64, Input<'_>),
-    priors: Vec<Py<Prior>>,
-    rules: Vec<Py<Rule>>,
-    effort: (String, u64, Option<f64>, u64),
-    progress: Option<Py<PyAny>>,
-) -> PyResult<Report> {
-    let ((n, given), (method, replicates, target, seed)) = (data, effort);
-    let given = given.as_slice()?.to_vec();
-    let (prior, point) = match truth.cast::<Prior>() {
-        Ok(prior) => (Some(prior.get().0.clone()), vec![]),
-        Err(_) => (None, truth.extract::<Input>()?.as_slice()?.to_vec()),
-    };
-    let priors = priors.iter().map(|prior| prior.get().0.clone()).collect();
-    let rules: Vec<_> = rules.iter().map(|rule| rule.get().0.clone()).collect();
-    let sampling = match method.as_str() {
-        "mc" => Sampling::Random,
-        "qmc" => Sampling::Sobol,
-        _ => Sampling::Auto,
-    };
-    let last = Mutex::new(Instant::now());
-    let tell = |done, total| {
-        let Some(progress) = &progress else { return Ok(()) };
-        let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
-        if last.elapsed() < PROGRESS_INTERVAL {
-            return Ok(());
-        }
-        *last = Instant::now();
-        Python::attach(|py| progress.call1(py, (done, total)).map(drop)).map_err(interrupt)
-    };
-    compute(truth.py(), || {
-        let truth = prior
-            .map_or(Ok(Truth::Fixed(point)), |prior| Truth::drawn(&model.0, &prior, &given))?;
-        let count = rules.len();
-        let experiment = risk::experiment(&model.0, Design { truth, n, given, priors, rules })?;
-        let mut simulation = Simulation::new(experiment, count, sampling, seed);
-        match target {
-            Some(target) => simulation.reach(target, replicates, &tell)?,
-            None => simulation.extend(replicates, &tell)?,
-        }
-        let r = simulation.report();
-        Ok((
-            r.replicates,
-            r.is_sobol,
-            r.values,
-            r.errors,
-            r.infinite,
-            r.undefined,
-            r.tail_index,
-            r.boundary,
-        ))
-    })
+/// A study before it is run.
+#[pyclass(frozen, module = "curvexp._core")]
+pub struct Study {
+    model: Arc<dyn interface::Model>,
+    /// Without it, each replicate draws its own from `prior`.
+    point: Option<Vec<f64>>,
+    prior: interface::Prior,
+    /// The sample size, the covariates and their rows.
+    data: (f64, Vec<f64>, usize),
+    priors: Vec<interface::Prior>,
+    rules: Vec<risk::Rule>,
+}
+
+impl Study {
+    fn design(&self) -> Result<Design> {
+        let (n, given, rows) = self.data.clone();
+        let truth = match &self.point {
+            Some(u) => Truth::Fixed(u.clone()),
+            None => Truth::drawn(&self.model, &self.prior, &given)?,
+        };
+        Ok(Design { truth, n, given, rows, priors: self.priors.clone(), rules: self.rules.clone() })
+    }
+}
+
+#[pymethods]
+impl Study {
+    #[new]
+    fn new(
+        model: &Model,
+        point: Option<Vec<f64>>,
+        prior: &Prior,
+        data: (f64, Vec<f64>, usize),
+        priors: Vec<Py<Prior>>,
+        rules: Vec<Py<Rule>>,
+    ) -> Self {
+        let priors = priors.iter().map(|prior| prior.get().0.clone()).collect();
+        let rules = rules.iter().map(|rule| rule.get().0.clone()).collect();
+        Self { model: model.0.clone(), point, prior: prior.0.clone(), data, priors, rules }
+    }
+
+    fn limits(&self, py: Python<'_>) -> PyResult<Vec<f64>> {
+        compute(py, || risk::limits(&self.model, &self.design()?))
+    }
+
+    /// With a `target` standard error, `replicates` is the most to draw.
+    fn run(
+        &self,
+        py: Python<'_>,
+        method: &str,
+        replicates: u64,
+        target: Option<f64>,
+        seed: u64,
+        progress: Option<Py<PyAny>>,
+    ) -> PyResult<Report> {
+        let sampling = match method {
+            "mc" => Sampling::Random,
+            "qmc" => Sampling::Sobol,
+            _ => Sampling::Auto,
+        };
+        let last = Mutex::new(Instant::now());
+        let tell = |done, total| {
+            let Some(progress) = &progress else { return Ok(()) };
+            let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
+            if last.elapsed() < PROGRESS_INTERVAL {
+                return Ok(());
+            }
+            *last = Instant::now();
+            Python::attach(|py| progress.call1(py, (done, total)).map(drop)).map_err(interrupt)
+        };
+        compute(py, || {
+            let experiment = risk::experiment(&self.model, self.design()?)?;
+            let mut simulation = Simulation::new(experiment, self.rules.len(), sampling, seed);
+            match target {
+                Some(target) => simulation.reach(target, replicates, &tell)?,
+                None => simulation.extend(replicates, &tell)?,
+            }
+            let r = simulation.report();
+            Ok((
+                r.replicates,
+                r.is_sobol,
+                r.values,
+                r.errors,
+                r.infinite,
+                r.undefined,
+                r.tail_index,
+                r.boundary,
+            ))
+        })
+    }
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("MAX_REPLICATES", Simulation::MAX_REPLICATES)?;
     module.add_class::<Rule>()?;
-    module.add_function(wrap_pyfunction!(simulate_risk, module)?)
+    module.add_class::<Study>()
 }

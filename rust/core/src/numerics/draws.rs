@@ -10,7 +10,7 @@ use std::rc::Rc;
 use rand::RngExt;
 use rustc_hash::FxHashMap;
 
-use super::elementary::exp_shifted;
+use super::elementary::{exp_shifted, ln, sin_cos};
 use super::random::{self, Rng};
 use super::roots;
 use super::simd::*;
@@ -77,16 +77,25 @@ impl<'a> Draws<'a> {
     /// Strictly between 0 and 1.
     pub fn uniforms(&mut self, out: &mut [f64]) {
         if !self.coordinate(out) {
-            // A local generator stays in registers.
-            let mut rng = self.rng.clone();
-            out.fill_with(|| random::uniform(&mut rng));
-            self.rng = rng;
+            random::uniforms(&mut self.rng, out);
         }
     }
 
     pub fn normals(&mut self, out: &mut [f64]) {
-        self.uniforms(out);
-        to_normals(out);
+        if self.coordinate(out) {
+            return to_normals(out);
+        }
+        // Box and Muller's pairs cost half as much as quantiles.
+        random::uniforms(&mut self.rng, out);
+        let (pairs, rest) = out.as_chunks_mut::<{ 2 * LANES }>();
+        vectorized!(simd => for pair in pairs {
+            let (first, second) = pair.split_at_mut(LANES);
+            let radius = (ln(load(simd, first, 0.5)) * -2.0).sqrt();
+            let (sin, cos) = sin_cos(load(simd, second, 0.5) * TAU);
+            store(radius * sin, first);
+            store(radius * cos, second);
+        });
+        to_normals(rest);
     }
 
     /// With any degrees of freedom from one up, or zero.

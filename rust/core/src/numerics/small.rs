@@ -66,8 +66,24 @@ pub fn ln_determinant(lower: &[f64], dim: usize) -> f64 {
 /// The transpose of a matrix with this many rows.
 pub fn transposed(matrix: &[f64], rows: usize) -> Vec<f64> {
     let columns = matrix.len() / rows.max(1);
-    let mut out = Vec::with_capacity(matrix.len());
-    (0..columns).for_each(|column| out.extend(matrix[column..].iter().step_by(columns)));
+    if rows <= 1 || columns <= 1 {
+        return matrix.to_vec();
+    }
+    let mut out = vec![0.0; matrix.len()];
+    // The inner loop runs along the longer side.
+    if rows < columns {
+        for row in 0..rows {
+            for column in 0..columns {
+                out[column * rows + row] = matrix[row * columns + column];
+            }
+        }
+    } else {
+        for column in 0..columns {
+            for row in 0..rows {
+                out[column * rows + row] = matrix[row * columns + column];
+            }
+        }
+    }
     out
 }
 

@@ -6,6 +6,7 @@
 mod curved;
 mod radial;
 mod regression;
+mod shifts;
 mod simulation;
 mod spike;
 mod tally;
@@ -14,6 +15,7 @@ mod truth;
 use std::any::Any;
 use std::sync::Arc;
 
+pub use shifts::limits;
 pub use simulation::{Report, Sampling, Simulation};
 pub use truth::Truth;
 
@@ -21,6 +23,7 @@ use crate::closed_form::regression::LinearModel;
 use crate::closed_form::spike::SpikedCovariance;
 use crate::closed_form::{FisherSphere, NormalMean};
 use crate::curved::Curved;
+use crate::expression::Function;
 use crate::interface::{Model, Prior};
 use crate::numerics::draws::Draws;
 use crate::{Error, Result, fail};
@@ -36,9 +39,33 @@ pub enum Rule {
     Plugin(usize),
     Extended(usize),
     Bayes(usize),
+    /// The extended plug-in, to order 1 / n.
+    Expansion(usize),
+    /// The MLE moved by alpha / n along the model, and across it by this multiple of the optimal
+    /// shift, over n.
+    Shifted(Alpha, f64),
     /// About this centre.
     EmpiricalBayes(Vec<f64>),
     Custom(Estimator),
+}
+
+#[derive(Clone)]
+pub enum Alpha {
+    /// A prior's parallel shift, times a number.
+    Prior(usize, f64),
+    /// From the flat parameter vector to its velocity.
+    Written(Arc<Function>),
+}
+
+impl Rule {
+    /// Whether it shares the model's symmetries, as a user's own may not.
+    fn is_equivariant(&self) -> bool {
+        !matches!(self, Self::Custom(_) | Self::Shifted(Alpha::Written(_), _))
+    }
+
+    fn needs_mle(&self) -> bool {
+        matches!(self, Self::Mle | Self::Expansion(_) | Self::Shifted(..))
+    }
 }
 
 /// What is to be compared, and on which data.
@@ -46,8 +73,9 @@ pub struct Design {
     pub truth: Truth,
     /// A whole number. With covariates, it is a multiple of their rows.
     pub n: f64,
-    /// Rows of covariates, or empty.
+    /// Rows of covariates, and their number. Independent data have one, which is empty.
     pub given: Vec<f64>,
+    pub rows: usize,
     pub priors: Vec<Prior>,
     pub rules: Vec<Rule>,
 }
@@ -75,7 +103,7 @@ pub fn experiment(model: &Arc<dyn Model>, design: Design) -> Result<Box<dyn Expe
     Ok(if let Some(sphere) = downcast::<FisherSphere>(model) {
         Box::new(radial::on_sphere(sphere, design)?)
     } else if let Some(normal) = downcast::<NormalMean>(model) {
-        Box::new(radial::in_space(&normal, design)?)
+        Box::new(radial::in_space(normal, design)?)
     } else if design.rules.iter().any(|rule| matches!(rule, Rule::EmpiricalBayes(_))) {
         return Err(needs_normal_mean());
     } else if let Some(curved) = downcast::<Curved>(model) {

@@ -9,13 +9,16 @@ use std::sync::Arc;
 
 use faer::MatRef;
 
+use super::shifts::Shifter;
 use super::{Design, Experiment, Rule, Truth, controlled, if_defined};
 use crate::closed_form::regression::LinearModel;
-use crate::interface::{Data, Densities, Density, Model, Options, Prediction, Statistic};
+use crate::interface::{
+    Data, Densities, Density, EachDensity, Model, Options, Prediction, Statistic,
+};
 use crate::numerics::draws::Draws;
 use crate::numerics::elementary::ln_each;
 use crate::numerics::{random, small, threads};
-use crate::{Result, fail, require};
+use crate::{Result, require};
 
 /// A rule's density at one row, for the made-up data.
 struct Template {
@@ -58,15 +61,18 @@ impl Linear {
             model.design.width() == model.design.inputs,
             "an autoregression has no fixed design, so no risk here; use NormalRegression"
         );
-        let (width, given) = (model.design.inputs, &design.given[..]);
-        let rows = given.len() / width;
+        let (width, given, rows) = (model.design.inputs, &design.given[..], design.rows);
         if let Truth::Fixed(u) = &design.truth {
             model.densities(u, given, rows)?;
         }
         let statistic = made_up(&model, &design, rows)?;
         let fit = model.mle(&statistic, None)?;
         let unit = model.sigma.unwrap_or_else(|| fit[width] * design.n.sqrt());
-        let template = |rule: &Rule| {
+        let template = |(rule, shifter): (&Rule, Option<Shifter>)| {
+            require!(
+                rule.is_equivariant(),
+                "NormalRegression takes no function as a rule or a shift; write it as a ConditionalFamily"
+            );
             let predict = |prior: &usize, kind| {
                 let bayes = model.clone().with_prior(&design.priors[*prior])?;
                 if_defined(
@@ -80,10 +86,13 @@ impl Linear {
                 Rule::Plugin(prior) => predict(prior, Prediction::Plugin)?,
                 Rule::Extended(prior) => predict(prior, Prediction::Extended)?,
                 Rule::Bayes(prior) => predict(prior, Prediction::Bayes)?,
-                _ => fail!(
-                    Invalid,
-                    "NormalRegression takes only the built-in rules; for another, write it as a ConditionalFamily"
-                ),
+                _ => {
+                    let members =
+                        shifter.map(|shifter| shifter.densities(&fit)).transpose()?.flatten();
+                    members.map(|members| {
+                        EachDensity::shared(rows, move |row| Ok(members[row].clone()))
+                    })
+                }
             };
             let at = |row: usize| {
                 let Some(densities) = &densities else {
@@ -100,8 +109,13 @@ impl Linear {
             };
             (0..rows).map(at).collect()
         };
-        let templates = design.rules.iter().map(template).collect::<Result<_>>()?;
-        // More copies of a design that is too short would still be singular, so the fit has failed.
+        let templates = design
+            .rules
+            .iter()
+            .zip(Shifter::all(model.clone(), &design)?)
+            .map(template)
+            .collect::<Result<_>>()?;
+        // The fit has shown that the design has full rank.
         let basis = MatRef::from_row_major_slice(given, rows, width).qr().compute_thin_Q();
         let scale = (rows as f64 / design.n).sqrt();
         let loadings =

@@ -10,12 +10,15 @@ use std::sync::Arc;
 
 use rand::RngExt;
 
-use super::{
-    Design, Estimator, Experiment, Rule, Truth, controlled, if_defined, needs_normal_mean,
-};
+use super::shifts::Shifter;
+use super::{Design, Estimator, Experiment, Rule, Truth, controlled, if_defined};
+use crate::closed_form::spike::scatter::Scatter;
 use crate::closed_form::spike::{Spike, SpikedCovariance, tridiagonal_spectrum};
 use crate::closed_form::{FactoredNormal, Projection};
-use crate::interface::{Bayes, Data, Density, Model, Options, Posterior, Prediction, Statistic};
+use crate::geometry::{self, Geometry, LogPrior};
+use crate::interface::{
+    Bayes, Data, Density, Model, Options, Posterior, Prediction, Prior, Statistic,
+};
 use crate::numerics::draws::Draws;
 use crate::numerics::simd::LANES;
 use crate::numerics::{small, threads};
@@ -29,7 +32,11 @@ const STRONGEST: f64 = 1e10;
 pub struct Spiked {
     model: Arc<SpikedCovariance>,
     design: Design,
-    bayes: Vec<Arc<dyn Bayes>>,
+    /// For each prior, if a rule needs its posterior.
+    bayes: Vec<Option<Arc<dyn Bayes>>>,
+    shifters: Vec<Option<Shifter>>,
+    /// For the difference of two expansions, from which the prior cancels.
+    any_prior: LogPrior,
     needs_data: bool,
 }
 
@@ -83,17 +90,25 @@ impl Spiked {
                 "strength is {strength:e}, and the limit for a risk is {STRONGEST:e}"
             );
         }
-        let needs_data = design.rules.iter().any(|rule| matches!(rule, Rule::Custom(_)));
+        let needs_data = design.rules.iter().any(|rule| !rule.is_equivariant());
         require!(
             !needs_data || (model.dim <= 1000 && design.n * model.dim as f64 <= 1e8),
             "a user's rule needs whole data sets, which are limited to 1,000 columns and 1e8 numbers"
         );
-        let bayes = design
-            .priors
-            .iter()
-            .map(|prior| model.clone().with_prior(prior))
-            .collect::<Result<_>>()?;
-        Ok(Self { model, design, bayes, needs_data })
+        let bayes = |(k, prior)| {
+            let uses = |rule: &Rule| matches!(*rule, Rule::Plugin(own) | Rule::Extended(own) | Rule::Bayes(own) if own == k);
+            design.rules.iter().any(uses).then(|| model.clone().with_prior(prior)).transpose()
+        };
+        let bayes = design.priors.iter().enumerate().map(bayes).collect::<Result<_>>()?;
+        let shifters = Shifter::all(model.clone(), &design)?;
+        Ok(Self {
+            any_prior: model.prior(&Prior::Jeffreys)?,
+            model,
+            design,
+            bayes,
+            shifters,
+            needs_data,
+        })
     }
 
     fn dof(&self) -> f64 {
@@ -140,9 +155,24 @@ impl Spiked {
         self.model.summarize(Data { sets: 1, rows, values: &values, weights: None, given: &[] })
     }
 
+    /// The mean over some points of the term of order 1 / n in bayes / extended - 1, taken at the truth.
+    /// It has mean zero, and cancels most of the noise from the points if the direction is well found.
+    fn leading_noise(&self, truth: &Spike, axis: &[f64], points: &[f64]) -> Result<f64> {
+        let u = self.model.point(truth.strength, &truth.direction, truth.noise, truth.mean);
+        let (rows, mut terms) = (geometry::Design::independent(), [0.0; 2 * FUTURES]);
+        if truth.strength < 1e-6 {
+            return Ok(0.0);
+        }
+        self.model.corrections(&u, &self.any_prior, &rows, &rows, points, &mut terms)?;
+        let mean = terms.chunks(2).map(|pair| pair[1] - pair[0]).sum::<f64>() / FUTURES as f64;
+        // In a small sample, the logarithm flattens this quartic.
+        Ok(small::dot(axis, &truth.direction).powi(4) * mean / (self.design.n + 10.0))
+    }
+
     fn bayes_loss(
         &self,
         truth: &Spike,
+        statistic: &Statistic,
         posterior: Arc<dyn Posterior>,
         normals: &[f64],
     ) -> Result<f64> {
@@ -160,6 +190,8 @@ impl Spiked {
                 + dim * (TAU * truth.noise).ln()
                 + truth.strength.ln_1p());
         let bayes = mean_log(&*posterior.clone().density(Prediction::Bayes, &[])?)?;
+        let axis = Scatter::of(&statistic.summary, self.model.dim).top_axis();
+        let bayes = bayes - self.leading_noise(truth, axis, &points)?;
         Ok(match if_defined(posterior.density(Prediction::Extended, &[]))? {
             Some(control) => {
                 controlled([own, mean_log(&*control)?, bayes], divergence(truth, control), dim)
@@ -182,20 +214,17 @@ impl Spiked {
             out.iter_mut().zip(etas.chunks(etas.len() / replicates.len())).zip(replicates)
         {
             *out = match self.model.restore(eta, 1.0) {
-                Ok(Statistic { summary, .. }) => {
-                    match crate::closed_form::spike::scatter::Scatter::of(&summary, dim) {
-                        scatter if scatter.values.len() < dim => f64::INFINITY,
-                        scatter => {
-                            let (mean, variances) =
-                                (scatter.origin.to_vec(), scatter.values.to_vec());
-                            let axes = Arc::new(scatter.axes.to_vec());
-                            divergence(
-                                truth,
-                                Arc::new(FactoredNormal { mean, floor: 1.0, variances, axes }),
-                            )
-                        }
+                Ok(Statistic { summary, .. }) => match Scatter::of(&summary, dim) {
+                    scatter if scatter.values.len() < dim => f64::INFINITY,
+                    scatter => {
+                        let (mean, variances) = (scatter.origin.to_vec(), scatter.values.to_vec());
+                        let axes = Arc::new(scatter.axes.to_vec());
+                        divergence(
+                            truth,
+                            Arc::new(FactoredNormal { mean, floor: 1.0, variances, axes }),
+                        )
                     }
-                }
+                },
                 Err(_) => f64::NAN,
             };
         }
@@ -237,27 +266,38 @@ impl Experiment for Spiked {
                 true => self.observed(u, draws.rng.random())?,
                 false => self.rotated(&mut truth, &squares[i * entries..][..entries], offset)?,
             };
-            let posterior = |bayes: &Arc<dyn Bayes>| {
-                bayes.clone().posterior(statistic.clone(), &Options::default())
+            let infer = |bayes: &Option<Arc<dyn Bayes>>| {
+                bayes
+                    .clone()
+                    .map(|bayes| bayes.posterior(statistic.clone(), &Options::default()))
+                    .transpose()
             };
-            let posteriors = self.bayes.iter().map(posterior).collect::<Result<Vec<_>>>()?;
+            let posteriors = self.bayes.iter().map(infer).collect::<Result<Vec<_>>>()?;
+            let posterior =
+                |prior: usize| posteriors[prior].clone().expect("a rule's prior has a posterior");
             let fit = if_defined(model.mle(&statistic, None))?;
             boundary += usize::from(fit.as_ref().is_some_and(|u| u[0] == 0.0));
-            for (rule, out) in rules.iter().zip(out.chunks_mut(count)) {
+            for ((rule, shifter), out) in
+                rules.iter().zip(&self.shifters).zip(out.chunks_mut(count))
+            {
                 let density = match *rule {
                     Rule::Mle => fit.as_ref().map(|u| model.density(u, &[])).transpose()?,
                     Rule::Plugin(prior) => {
-                        if_defined(posteriors[prior].clone().density(Prediction::Plugin, &[]))?
+                        if_defined(posterior(prior).density(Prediction::Plugin, &[]))?
                     }
                     Rule::Extended(prior) => {
-                        if_defined(posteriors[prior].clone().density(Prediction::Extended, &[]))?
+                        if_defined(posterior(prior).density(Prediction::Extended, &[]))?
                     }
                     Rule::Bayes(prior) => {
-                        out[i] = self.bayes_loss(&truth, posteriors[prior].clone(), future)?;
+                        out[i] = self.bayes_loss(&truth, &statistic, posterior(prior), future)?;
                         continue;
                     }
-                    Rule::EmpiricalBayes(_) => return Err(needs_normal_mean()),
-                    Rule::Custom(_) => continue,
+                    _ => match (shifter, &fit) {
+                        (Some(shifter), Some(fit)) => {
+                            shifter.densities(fit)?.and_then(|mut rows| rows.pop())
+                        }
+                        _ => None,
+                    },
                 };
                 out[i] = density.map_or(f64::NAN, |density| divergence(&truth, density));
             }

@@ -4,16 +4,19 @@ mod newton;
 mod posteriors;
 mod replicates;
 
+use std::any::Any;
 use std::sync::Arc;
 
 use newton::Newton;
-use posteriors::{Needs, Posteriors};
+use posteriors::{Found, Needs, Posteriors};
 use replicates::{Future, Replicates, Sampler};
 
-use super::{Design, Estimator, Experiment, Rule, Truth, controlled, needs_normal_mean};
+use super::shifts::Shifter;
+use super::{Design, Estimator, Experiment, Rule, Truth, controlled};
 use crate::Result;
 use crate::curved::Curved;
 use crate::expression::{Columns, Tape};
+use crate::geometry;
 use crate::interface::{Model, Statistics};
 use crate::numerics::draws::Draws;
 use crate::numerics::{random, small};
@@ -31,6 +34,7 @@ pub struct General {
     sampler: Sampler,
     rules: Vec<Rule>,
     posteriors: Vec<Posteriors>,
+    shifters: Vec<Option<Shifter>>,
     /// If any rule needs the MLE.
     newton: Option<Newton>,
     /// KL(p, q), with p then q as points.
@@ -43,7 +47,8 @@ pub struct General {
 
 impl General {
     pub fn new(model: Arc<Curved>, design: Design) -> Result<Self> {
-        let Design { truth, n, given, priors, rules } = design;
+        let shifters = Shifter::all(model.clone(), &design)?;
+        let Design { truth, n, given, priors, rules, .. } = design;
         let (family, sizes) = (&*model.compiled.family, model.compiled.sizes);
         if let Truth::Fixed(u) = &truth {
             for row in replicates::rows_of(&model, &given) {
@@ -56,7 +61,7 @@ impl General {
             .enumerate()
             .map(|(k, prior)| Posteriors::new(&model, prior, Needs::of(&rules, k), n));
         let posteriors = posteriors.collect::<Result<_>>()?;
-        let newton = match rules.iter().any(|rule| matches!(rule, Rule::Mle)) {
+        let newton = match rules.iter().any(Rule::needs_mle) {
             true => {
                 let pilots = sampler.replicates(
                     &mut Draws::random(random::stream(0, 0)),
@@ -81,7 +86,7 @@ impl General {
             let (summary, impossible) = family.summary(eta, nearby);
             Ok(summary.into_iter().map(|entry| impossible.select(f64::NAN, entry)).collect())
         })?;
-        Ok(Self { model, sampler, rules, posteriors, newton, loss, score, summary })
+        Ok(Self { model, sampler, rules, posteriors, shifters, newton, loss, score, summary })
     }
 
     fn paired(tape: &Tape, first: &[f64], second: &[f64], count: usize) -> Vec<f64> {
@@ -151,6 +156,18 @@ impl General {
         self.members_with(replicates, &estimator(&small::transposed(&means, rows * size))?)
     }
 
+    fn shifted(&self, shifter: &Shifter, fits: &[f64]) -> Result<Members> {
+        let geometry: &geometry::General = (&*shifter.geometry as &dyn Any)
+            .downcast_ref()
+            .expect("the general engine has one geometry");
+        let ((points, shift), rows) = (shifter.moved(fits)?, &shifter.rows);
+        let (count, size) =
+            (fits.len() / self.model.space.width(), self.model.compiled.sizes.parameters);
+        let mut members = vec![0.0; count * rows.rows() * size];
+        geometry.shifted_parameters(&points, shift, rows, rows, &mut members)?;
+        Ok(small::transposed(&members, count).chunks(size * count).map(<[f64]>::to_vec).collect())
+    }
+
     fn is_on_boundary(&self, u: &[f64]) -> bool {
         self.model.space.placed().any(|placed| {
             let ((lower, upper), entries) =
@@ -186,27 +203,22 @@ impl Experiment for General {
             .iter()
             .map(|posteriors| posteriors.of(&self.sampler, &replicates, &futures));
         let found = found.collect::<Result<Vec<_>>>()?;
-        for (rule, out) in self.rules.iter().zip(out.chunks_mut(count)) {
-            match rule {
-                Rule::Mle => self.divergences(&replicates, &self.sampler.members(&fits)?, out),
-                Rule::Plugin(prior) => {
-                    self.divergences(&replicates, &self.sampler.members(&found[*prior].means)?, out)
+        for ((rule, shifter), out) in
+            self.rules.iter().zip(&self.shifters).zip(out.chunks_mut(count))
+        {
+            let members = match (rule, shifter) {
+                (_, Some(shifter)) => &self.shifted(shifter, &fits)?,
+                (Rule::Plugin(prior), _) => &self.sampler.members(&found[*prior].means)?,
+                (Rule::Extended(prior), _) => &found[*prior].extended,
+                (Rule::Custom(estimator), _) => &self.custom(estimator, &replicates)?,
+                (Rule::Bayes(prior), _) => {
+                    let Found { extended, log_bayes, .. } = &found[*prior];
+                    self.bayes(&replicates, extended, &futures, log_bayes, out);
+                    continue;
                 }
-                Rule::Extended(prior) => {
-                    self.divergences(&replicates, &found[*prior].extended, out)
-                }
-                Rule::Bayes(prior) => self.bayes(
-                    &replicates,
-                    &found[*prior].extended,
-                    &futures,
-                    &found[*prior].log_bayes,
-                    out,
-                ),
-                Rule::Custom(estimator) => {
-                    self.divergences(&replicates, &self.custom(estimator, &replicates)?, out)
-                }
-                Rule::EmpiricalBayes(_) => return Err(needs_normal_mean()),
-            }
+                _ => &self.sampler.members(&fits)?,
+            };
+            self.divergences(&replicates, members, out);
         }
         let is_edge = |set: usize| {
             fits.get(set * width..(set + 1) * width).is_some_and(|u| self.is_on_boundary(u))

@@ -7,18 +7,21 @@
 use std::sync::Arc;
 
 use super::replicates::by_row;
-use crate::Result;
 use crate::curved::Curved;
 use crate::expression::{Cholesky, Columns, Tape};
 use crate::integration::{axis_grid, spread_points};
 use crate::interface::{Model, Statistics};
+use crate::numerics::simd::*;
 use crate::numerics::{small, threads};
 use crate::risk::if_defined;
 use crate::space::Charted;
+use crate::{Result, vectorized};
 
 /// The Hessian grows as the square of this.
 const MAX_DIM: usize = 12;
 const MAX_STARTS: usize = 128;
+/// Data sets whose likelihoods at every start stay in the cache.
+const PART: usize = 512;
 const ITERATIONS: usize = 24;
 /// How far below its best start, in log likelihood, a data set still climbs from another.
 const CONTENDER: f64 = 4.0;
@@ -82,7 +85,17 @@ impl Newton {
     pub fn estimates(&self, sets: &Statistics) -> Result<Vec<f64>> {
         let (model, width) = (&*self.model, self.model.space.width());
         let mut found = match &self.climber {
-            Some(climber) => climber.climb(sets)?,
+            Some(climber) => {
+                let length = sets.summary(0).len();
+                let part = |summaries: &[f64]| {
+                    climber.climb(&Statistics {
+                        count: summaries.len() / length,
+                        summaries: Arc::new(summaries.to_vec()),
+                        ..sets.clone()
+                    })
+                };
+                sets.summaries.chunks(PART * length).map(part).collect::<Result<Vec<_>>>()?.concat()
+            }
             None => vec![f64::NAN; sets.count * width],
         };
         // One answer of each block is audited, in case the starts miss a mode.
@@ -198,7 +211,7 @@ impl Climber {
             values[set..].iter().step_by(pilots.count).fold(f64::NEG_INFINITY, |a, &b| a.max(b))
         };
         let tops: Vec<f64> = (0..pilots.count).map(top).collect();
-        // Two points are as far apart as the pilots' likelihoods tell, which is in standard deviations.
+        // A point's profile is its distance from each pilot's maximum, in standard deviations.
         let distance = |a: &[f64], b: &[f64]| {
             (a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f64>() / a.len() as f64).sqrt()
         };
@@ -207,11 +220,11 @@ impl Climber {
             let profile: Vec<f64> = values
                 .iter()
                 .zip(&tops)
-                .map(|(value, top)| (value - top).max(-4.0 * HOPELESS))
+                .map(|(value, top)| (2.0 * (top - value).min(4.0 * HOPELESS)).sqrt())
                 .collect();
-            let is_new = || profiles.iter().all(|other| distance(&profile, other) > 0.6);
+            let is_new = || profiles.iter().all(|other| distance(&profile, other) > 0.9);
             if profiles.len() < MAX_STARTS
-                && profile.iter().any(|&drop| drop > -HOPELESS)
+                && profile.iter().any(|&score| score * score < 2.0 * HOPELESS)
                 && is_new()
             {
                 starts.extend(point);
@@ -230,20 +243,18 @@ impl Climber {
         let (compiled, count) = (&self.model.compiled, points.len() / self.charted.axes.len());
         let (u, sets) =
             (self.charted.columns(points).0, data[0].len() / (1 + compiled.sizes.summary()));
-        let (mut values, mut some) =
-            (vec![0.0; count * sets], [0.0; crate::expression::Block::POINTS]);
+        let mut values = vec![0.0; count * sets];
         for (columns, given) in data.iter().zip(&self.given) {
             threads::checkpoint()?;
             let members = self.model.members()?.columns(Columns::by_column(&u, count), given);
             let members = Columns::by_column(&members, count);
             compiled.log_likelihood()?.run(Columns::by_column(columns, sets), members, |block| {
-                for (row, point) in block.rows.clone().enumerate() {
-                    block.copy(0, row, &mut some[..block.points.len()]);
-                    values[point * sets..][block.points.clone()]
-                        .iter_mut()
-                        .zip(&some)
-                        .for_each(|(sum, value)| *sum += value);
-                }
+                vectorized!(simd => for (row, point) in block.rows.clone().enumerate() {
+                    let sums = &mut values[point * sets..][block.points.clone()];
+                    for (vector, sums) in sums.chunks_mut(LANES).enumerate() {
+                        store(load(simd, sums, 0.0) + block.vector(simd, 0, row, vector), sums);
+                    }
+                });
             });
             let violations = compiled.violation()?.columns(members, &[]);
             values
@@ -260,10 +271,9 @@ impl Climber {
         let values = self.likelihoods(&self.starts, data)?;
         let mut least = vec![f64::NEG_INFINITY; count];
         for row in values.chunks(count) {
-            least
-                .iter_mut()
-                .zip(row)
-                .for_each(|(least, value)| *least = least.max(value - CONTENDER));
+            least.iter_mut().zip(row).for_each(|(least, value)| {
+                *least = if value - CONTENDER > *least { value - CONTENDER } else { *least }
+            });
         }
         let (mut runs, mut points, mut bar) =
             (Vec::with_capacity(count), Vec::new(), least.clone());
@@ -272,11 +282,15 @@ impl Climber {
             for other in neighbours {
                 bar.iter_mut()
                     .zip(&values[other * count..])
-                    .for_each(|(bar, &value)| *bar = bar.max(value));
+                    .for_each(|(bar, &value)| *bar = if value > *bar { value } else { *bar });
             }
-            for set in (0..count).filter(|&set| row[set] >= bar[set]) {
-                runs.push(Run { set, value: f64::NEG_INFINITY, decrement: 0.0 });
-                points.extend(self.starts[start..].iter().step_by(self.neighbours.len()));
+            let point: Vec<f64> =
+                self.starts[start..].iter().step_by(self.neighbours.len()).copied().collect();
+            for set in 0..count {
+                if row[set] >= bar[set] {
+                    runs.push(Run { set, value: f64::NEG_INFINITY, decrement: 0.0 });
+                    point.iter().for_each(|&x| points.push(x));
+                }
             }
         }
         Ok((runs, points))
@@ -336,8 +350,8 @@ impl Climber {
                 }
                 // On the way to an edge the decrement shrinks too, but only by a constant factor.
                 if rises
-                    && decrement < 1e-8
-                    && ((decrement < 1e-3 * earlier && earlier.is_finite()) || is_still)
+                    && decrement < 1e-6
+                    && ((decrement < 1e-2 * earlier && earlier.is_finite()) || is_still)
                 {
                     if value > heights[set] {
                         heights[set] = value;

@@ -228,8 +228,12 @@ impl Sampler {
 
     pub fn replicates(&self, draws: &mut Draws, count: usize) -> Result<Replicates> {
         let points = self.truth.points(draws, count)?;
-        let truths =
-            self.members(&points.repeat(count * self.model.space.width() / points.len()))?;
+        let mut truths = self.members(&points)?;
+        if points.len() == self.model.space.width() {
+            truths.iter_mut().for_each(|row| {
+                *row = row.iter().map(|&entry| vec![entry; count]).collect::<Vec<_>>().concat()
+            });
+        }
         let summaries = match self.is_direct() {
             true => small::transposed(
                 &self.direct(&truths[0], self.n, draws)?,
