@@ -24,11 +24,13 @@ from ._arrays import (
 from ._density import Density
 from ._fit import Fit
 from ._parameters import Domain, Vector
+from ._plot import plot_series
 from ._posterior import Posterior
-from ._regression import MAX_REGRESSORS, LinearModel
+from ._regression import MAX_REGRESSORS, LinearModel, NumericalPosterior
 from ._statistic import Statistic
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
 
@@ -86,6 +88,35 @@ class SeriesPosterior(Posterior):
         core = _core.forecast(self._core, inputs, steps, rtol)
         return Density(core, (), self._batch, (steps,), recipe)
 
+    def plot(
+        self,
+        *,
+        given: ArrayLike | None = None,
+        level: float = 0.95,
+        column: int | None = None,
+        ax: Axes | None = None,
+        steps: int | None = None,
+    ) -> Axes:
+        """Draw the series, and the median and the band of its next ``steps`` values.
+
+        ``given`` holds the exogenous inputs at those steps, and ``column`` is not used. By default
+        there is a step for each row of ``given``, or ten. See ``Posterior.plot``.
+        """
+        count = (10 if given is None else len(np.atleast_1d(given))) if steps is None else steps
+        return plot_series(self, self.forecast(count, given=given), level, ax)
+
+
+class NumericalSeriesPosterior(NumericalPosterior, SeriesPosterior):
+    """A series' posterior on the general engine. It predicts the next value only."""
+
+    _model: Autoregression
+
+    def _forecast(self, steps: int, given: ArrayLike | None, rtol: float | None) -> Density:
+        raise ValueError(
+            "forecasts need the closed form; under this prior or method, use predictive() for the "
+            "next value, or model.sample(u, steps, history=x) at draws u from sample()"
+        )
+
 
 class Autoregression(LinearModel):
     """``x[t] ~ N(intercept + coef @ [x[t-1], ..., x[t-order]], sigma**2)``, in closed form.
@@ -120,6 +151,7 @@ class Autoregression(LinearModel):
 
     _fit_type = SeriesFit
     _posterior_type = SeriesPosterior
+    _numerical_type = NumericalSeriesPosterior
 
     def __init__(
         self, order: int, intercept: bool = True, sigma: float | None = None, *, inputs: int = 0

@@ -36,6 +36,7 @@ def _in_order(given: Any, known: Columns | None) -> Any:
 class ConditionalModel(Model):
     """The base of the models that take ``given=``."""
 
+    _is_plotted = True
     # The number of covariates in a row, or None if the data decide.
     _covariate_width: int | None = None
 

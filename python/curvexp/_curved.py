@@ -135,6 +135,17 @@ class _Bound(_Traced, ConditionalModel):
     def _eta_shape(self, statistic: Statistic) -> tuple[int, ...]:
         return _core.records(self._core, statistic._core), self._statistic_size
 
+    def _start(self, start: Any) -> list[float] | None:
+        """A start may leave out a parameter that only scales the noise."""
+        noise = None if start is None else _core.noise_entry(self._core)
+        if noise is not None:
+            name, value = self.names[noise], self._parameters.examples()[0, noise]
+            if hasattr(start, "keys") and {*start.keys(), name} == set(self._parameters.shapes):
+                start = {name: value, **dict(start)}
+            elif not isinstance(start, Mapping) and np.size(start) == self._parameters.size - 1:
+                start = np.insert(as_floats(start, "start"), noise, value)
+        return super()._start(start)
+
 
 class ConditionalFamily(ConditionalModel):
     """Observations whose member of a family depends on covariates: regression curves and GLMs.
@@ -150,7 +161,17 @@ class ConditionalFamily(ConditionalModel):
 
     Notes
     -----
-    A posterior's ``eta_mean`` has shape ``(n, m)``: a row for each observation.
+    A posterior's ``eta_mean`` has shape ``(n, m)``: a row for each observation. ``start`` may leave
+    out a parameter that only scales a normal's noise.
+
+    Examples
+    --------
+    >>> line = lambda t, a, b, sigma: {"mean": a + b * t, "sd": sigma}
+    >>> params = {"a": (-np.inf, np.inf), "b": (-np.inf, np.inf), "sigma": (0, np.inf)}
+    >>> model = ConditionalFamily(families.Normal(), line, params)
+    >>> post = model.posterior([0.1, 0.9, 2.2, 2.8], given=[0, 1, 2, 3])
+    >>> round(float(post.predictive(given=4).median()), 2)
+    3.85
     """
 
     def __init__(

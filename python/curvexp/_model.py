@@ -44,6 +44,8 @@ class Model:
     by name, a flat sequence in declared order, or a number if there is one parameter.
     """
 
+    # Whether a posterior can show its data, which statistics then keep.
+    _is_plotted = False
     _fit_type: type[Fit] = Fit
     _posterior_type: type[Posterior] = Posterior
 
@@ -88,6 +90,9 @@ class Model:
     def _serving(self, priors: Iterable[PriorLike]) -> Model:
         """The model that can work under all these priors."""
         return self
+
+    def _posterior_for(self, prior: PriorLike, method: str) -> type[Posterior]:
+        return self._posterior_type
 
     def _eta_shape(self, statistic: Statistic) -> tuple[int, ...]:
         return (self._statistic_size,)
@@ -143,7 +148,11 @@ class Model:
         data, counts, frequencies = self._observations(x, weights, errors is not None)
         covariates, columns = self._data_rows(given, counts, known)
         core = self._core.summarize(data, counts, frequencies, covariates, errors)
-        return Statistic._of(self, core, Batch(counts[:1], errors) if errors else SINGLE, columns)
+        batch = Batch(counts[:1], errors) if errors else SINGLE
+        statistic = Statistic._of(self, core, batch, columns)
+        if self._is_plotted and not errors:
+            statistic._keep(data, covariates)
+        return statistic
 
     def _update(
         self, earlier: Statistic, x: ArrayLike, given: ArrayLike | None, weights: ArrayLike | None
@@ -228,7 +237,8 @@ class Model:
         tolerance = None if rtol is None else as_number(rtol, "rtol")
         model = statistic._model or self
         options = (method, tolerance, model._start(start))
-        posterior = model._posterior_type(model, statistic, model._as_prior(prior), options)
+        kind = model._posterior_for(prior, method)
+        posterior = kind(model, statistic, model._as_prior(prior), options)
         posterior._written = prior
         return posterior
 

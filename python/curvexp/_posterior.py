@@ -6,12 +6,14 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from . import _core, priors
-from ._arrays import Seed, Size, as_number, as_seed, as_size
+from ._arrays import Array, Seed, Size, as_number, as_seed, as_size
 from ._density import Density
 from ._errors import CurvexpError
+from ._plot import plot_curve
 from ._statistic import Statistic
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
     from ._model import Model
@@ -35,12 +37,20 @@ class Posterior:
         self._model, self._statistic, self._prior, self._options = model, statistic, prior, options
         self._written: object = prior
         self._batch = statistic._batch
+        engine, own = self._engine()
         self._bayes: _core.Bayes = (
             model._manifold.core.expansion(model._manifold.prior(prior))
             if options[0] == "expansion"
-            else model._with_prior(prior)
+            else engine._with_prior(prior)
         )
-        self._core = self._bayes.posteriors(statistic._core, *options, self._batch.errors)
+        self._core = self._bayes.posteriors(own, *options, self._batch.errors)
+
+    def _engine(self) -> tuple[Model, _core.Statistics]:
+        """The model that computes this posterior, and the data in its terms."""
+        return self._model, self._statistic._core
+
+    def _densities(self, kind: str, covariates: Array, rows: int) -> _core.Densities:
+        return self._core.densities(kind, covariates, rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._model, self._statistic, self._prior, self._options)
@@ -115,7 +125,7 @@ class Posterior:
 
     def _density(self, kind: str, given: ArrayLike | None) -> Density:
         covariates, rows = self._model._new_rows(given, self._statistic._columns)
-        core = self._core.densities(kind, covariates, math.prod(rows))
+        core = self._densities(kind, covariates, math.prod(rows))
         recipe = (Posterior._density, (self, kind, None if given is None else covariates))
         return Density(core, self._model._event, self._batch, rows, recipe)
 
@@ -136,8 +146,37 @@ class Posterior:
 
         Its ``interval`` is the pointwise band for the mean curve. That leaves out the noise: the
         band for a new observation is ``predictive(given=given).interval()``.
+
+        For a numerical posterior it has no ``pdf``. Its probabilities, and those that its quantiles
+        leave, are within 1e-3 at 99% confidence, and the latter within a tenth of their tail.
         """
         return self._density("mean_curve", given)
+
+    def plot(
+        self,
+        *,
+        given: ArrayLike | None = None,
+        level: float = 0.95,
+        column: int | None = None,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Draw the data, the median curve, and the bands for the mean and for a new observation.
+
+        It needs matplotlib, and returns the axes. The data are shown if the posterior was given
+        them, and they hold up to 50,000 numbers with their covariates.
+
+        Parameters
+        ----------
+        given : array_like, shape (rows,) or (rows, k)
+            Where the bands are drawn. By default, over the range of the one covariate that varies.
+        level : float
+            The probability of each pointwise band.
+        column : int
+            The covariate on the horizontal axis, if several vary in ``given``.
+        ax : matplotlib.axes.Axes
+            By default, those of a new figure.
+        """
+        return plot_curve(self, given, level, column, ax)
 
     def __repr__(self) -> str:
         if self._batch.shape:

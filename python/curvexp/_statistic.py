@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import _core
-from ._arrays import SINGLE, Batch, Columns, Errors, as_floats
+from ._arrays import SINGLE, Array, Batch, Columns, Errors, as_floats
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from ._model import Model
 
+_MOST_PLOTTED = 50_000
 _UNKNOWN = np.array([math.nan])
 
 
@@ -33,10 +34,12 @@ class Statistic:
         The number of observations.
     """
 
-    __slots__ = ("_batch", "_columns", "_core", "_model", "_shape")
+    __slots__ = ("_batch", "_columns", "_core", "_model", "_points", "_shape")
     _model: Model | None
     _batch: Batch
     _columns: Columns | None
+    # A copy of the observations and covariates, if they are few enough to plot.
+    _points: tuple[Array, Array] | None
 
     def __init__(self, *, mean: ArrayLike, n: ArrayLike) -> None:
         means, sizes = as_floats(mean, "mean"), as_floats(n, "n")
@@ -54,6 +57,7 @@ class Statistic:
         self._core = _core.Statistics(len(np.atleast_1d(means)), sizes, means, _UNKNOWN)
         self._shape: tuple[int, ...] = means.shape
         self._model, self._batch, self._columns = None, Batch(sizes.shape, None), None
+        self._points = None
 
     @classmethod
     def _of(
@@ -61,8 +65,13 @@ class Statistic:
     ) -> Statistic:
         self = object.__new__(cls)
         self._model, self._core, self._batch, self._shape = model, core, batch, ()
-        self._columns = columns
+        self._columns, self._points = columns, None
         return self
+
+    def _keep(self, data: Array, covariates: Array | None) -> None:
+        given = np.empty(0) if covariates is None else covariates
+        if data.size + given.size <= _MOST_PLOTTED:
+            self._points = data.flatten(), given.flatten()
 
     @property
     def mean(self) -> Any:
@@ -91,7 +100,9 @@ class Statistic:
             raise ValueError("the statistic holds many data sets; pass batch=True")
         if errors and not self._batch.shape:
             raise ValueError("the statistic holds one data set; leave out batch=True")
-        return Statistic._of(model, self._core, Batch(self._batch.shape, errors), self._columns)
+        own = Statistic._of(model, self._core, Batch(self._batch.shape, errors), self._columns)
+        own._points = self._points
+        return own
 
     def _restored(self, model: Model, errors: Errors | None) -> Statistic:
         width = model._statistic_size

@@ -148,9 +148,17 @@ fn records(model: &Model, statistics: &Statistics) -> PyResult<usize> {
     Ok(statistics.0.summary(0).len() / as_curved(model)?.record_length())
 }
 
+/// The entry of the flat parameter vector that only scales a normal's noise.
+#[pyfunction]
+fn noise_entry(py: Python<'_>, model: &Model) -> PyResult<Option<usize>> {
+    let model = as_curved(model)?;
+    compute(py, || model.noise_entry())
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("MAX_DIM", space::MAX_DIM)?;
     module.add_class::<Family>()?;
+    module.add_function(wrap_pyfunction!(noise_entry, module)?)?;
     module.add_function(wrap_pyfunction!(records, module)?)?;
     module.add_function(wrap_pyfunction!(curved, module)?)
 }

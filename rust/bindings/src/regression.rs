@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 
 use crate::density::Densities;
 use crate::host::{Errors, Input, Output, compute, compute_array};
-use crate::model::Model;
+use crate::model::{Model, each};
 use crate::posterior::Posteriors;
 use crate::statistic::Statistics;
 
@@ -24,6 +24,25 @@ impl LinearModel {
 
     fn model(&self) -> Model {
         Model(Arc::new(self.0))
+    }
+
+    /// For each data set, the square factor of its rows (z, y), row by row.
+    fn factors<'py>(
+        &self,
+        py: Python<'py>,
+        statistics: &Statistics,
+        errors: Errors,
+    ) -> PyResult<Output<'py>> {
+        let size = self.0.design.width() + 1;
+        each(py, statistics, size * size, errors, |_, statistic| {
+            let factor = self.0.factor(statistic)?;
+            Ok((0..size).flat_map(|row| factor.row(row)).copied().collect())
+        })
+    }
+
+    /// The one and the lags that come before the covariates, after the first data set.
+    fn leading(&self, py: Python<'_>, statistics: &Statistics) -> PyResult<Vec<f64>> {
+        compute(py, || self.0.leading(&statistics.0.get(0)?))
     }
 
     /// Continues each series with as many further values.

@@ -7,7 +7,7 @@ use super::starts::Starts;
 use super::statistic::Rows;
 use super::target::Target;
 use crate::expression::Columns;
-use crate::integration::{Mode, Summit, find_modes};
+use crate::integration::{LogDensity, LogFunction, Mode, Summit, find_modes};
 use crate::interface::Statistic;
 use crate::numerics::small;
 use crate::space::Domain;
@@ -15,12 +15,12 @@ use crate::{Error, Result, fail};
 
 /// Newton steps with the exact gradient, which reach the digits that values alone cannot. The basis
 /// whitens the Hessian, so a step is the gradient in its units. One that does not shrink it is undone.
-fn polish(scoring: &Scoring, rows: &Rows, mode: &mut Mode) {
+fn polish(scoring: &Scoring, rows: &Rows, unit: f64, mode: &mut Mode) {
     let (dim, mut x, mut least) = (mode.x.len(), mode.x.clone(), 1e-3);
     for _ in 0..6 {
         let gradient = &scoring.at(rows, &x)[0].gradient;
         let slopes: Vec<f64> =
-            mode.basis.chunks(dim).map(|column| small::dot(column, gradient)).collect();
+            mode.basis.chunks(dim).map(|column| small::dot(column, gradient) / unit).collect();
         let length = small::dot(&slopes, &slopes).sqrt();
         if length >= 0.5 * least || length.is_nan() {
             return;
@@ -39,24 +39,56 @@ impl Curved {
         start: Option<&[f64]>,
     ) -> Result<Vec<f64>> {
         let (rows, prepared) = (self.rows(statistic), &**self.likelihood()?);
-        let (target, starts) = (
-            Target::new(self, prepared, &rows, true)?,
-            Starts { model: self, prepared, rows: &rows },
-        );
-        let rough = match start {
-            Some(start) => starts.local(start)?.ok_or_else(|| {
+        let (starts, scoring) =
+            (Starts { model: self, prepared, rows: &rows }, Scoring::new(self, prepared, true)?);
+        let has_known_noise = scoring.is_least_squares && scoring.left_out.is_none();
+        let mut peaks = match start {
+            Some(start) => vec![starts.local(start)?.ok_or_else(|| {
                 Error::Invalid(
                     "the likelihood is zero, or not finite, at start; choose another".into(),
                 )
-            })?,
-            None => {
-                let hints = if prepared.dim() > 1 { starts.global(4)? } else { vec![] };
-                find_modes(&target, hints)?
-                    .into_iter()
-                    .next()
-                    .ok_or_else(|| self.why_nowhere(&rows))?
-            }
+            })?],
+            None if prepared.dim() > 1 || has_known_noise => starts.global(4)?,
+            None => vec![],
         };
+        if let (Some(cause), Some(noise)) = (starts.exact_fit(&peaks)?, self.noise()?)
+            && self.can_vanish(noise)?
+        {
+            fail!(
+                Undefined,
+                "the MLE does not exist: {cause}. The likelihood grows without bound as the noise vanishes; add data, or fix {}",
+                self.space.labels[noise.entry]
+            );
+        }
+        // A known noise does not move the peak, and may be far from the size of the residuals. In
+        // its place goes that size, or what keeps an exact fit's peak well above rounding.
+        let (target, unit) = match peaks.first_mut().filter(|_| has_known_noise) {
+            Some(peak) => {
+                let score = &scoring.at(&rows, &peak.x)[0];
+                let own = scoring.unit(&rows, score.value);
+                let unit = Some(own.max(1e-16 * scoring.magnitude(&peak.x, score)))
+                    .filter(|&unit| unit > 1e-280)
+                    .unwrap_or(1.0);
+                peak.basis.iter_mut().for_each(|entry| *entry *= (unit / own).sqrt().min(1e9));
+                (Target::misfit(self, prepared, &rows)?, unit)
+            }
+            None => (Target::new(self, prepared, &rows, true)?, 1.0),
+        };
+        let function = |points: &[f64], out: &mut [f64]| {
+            target.evaluate(points, out).map(|()| out.iter_mut().for_each(|value| *value /= unit))
+        };
+        let target =
+            LogFunction { axes: prepared.axes.clone(), has_breaks: target.has_breaks(), function };
+        if start.is_none() {
+            peaks = find_modes(&target, peaks)?;
+        }
+        let rough = peaks.into_iter().next().ok_or_else(|| self.why_nowhere(&rows))?;
+        // Along a ridge that is level, rounding alone can make a peak.
+        if self.covariates > 0
+            && let Some(cause) = self.blindness(&rows, &rough.x)?
+        {
+            fail!(Undefined, "the MLE is not unique: {cause}. Remove a parameter, or add data");
+        }
         let Summit { mut mode, pole } = Summit::near(&target, rough, "the MLE")?;
         if let Some((axis, upward)) = pole {
             fail!(
@@ -66,7 +98,7 @@ impl Curved {
             );
         }
         if mode.x.iter().all(|x| x.is_finite()) {
-            polish(&Scoring::new(self, prepared, false)?, &rows, &mut mode);
+            polish(&Scoring::new(self, prepared, false)?, &rows, unit, &mut mode);
         }
         Ok(prepared.charted.point(&mode.x))
     }
@@ -158,6 +190,40 @@ impl Curved {
             .collect())
     }
 
+    /// Says which parameter the data cannot tell from the others, if that is so both near `x`, on
+    /// the model's own axes, and at ordinary points.
+    pub(super) fn blindness(&self, rows: &Rows, x: &[f64]) -> Result<Option<String>> {
+        let (charted, free) = (&self.likelihood()?.charted, self.free_entries());
+        let (mut last, mut tried) = (0, 0);
+        for (limit, shift) in [(f64::MAX, 0.0), (20.0, 0.0), (0.0, 0.3), (0.0, 1e-4)] {
+            let generic = |(x, k): (&f64, i32)| {
+                (x.clamp(-limit, limit) + shift) * (1.0 + 0.01 * f64::from(k))
+            };
+            let score = self.score_rows(
+                rows,
+                &charted.point(&x.iter().zip(1..).map(generic).collect::<Vec<_>>()),
+            )?;
+            if score.lower.iter().all(|entry| entry.is_finite()) {
+                let Some(dependent) = first_dependent(&score.lower, free.len()) else {
+                    return Ok(None);
+                };
+                (last, tried) = (last.max(dependent), tried + 1);
+            }
+        }
+        let means = free.len() - usize::from(self.noise()?.is_some());
+        let cause = match self.covariates {
+            0 => String::new(),
+            _ if rows.count() < means => {
+                format!(". There are too few rows: {} for {means} parameters", rows.count())
+            }
+            _ => ". The covariates may be collinear, or take too few distinct values".into(),
+        };
+        Ok((tried > 0).then(|| format!(
+            "the model is not identifiable: the Fisher metric is singular, since the data cannot see {}, or cannot tell it from the parameters before it{cause}",
+            self.space.labels[free[last].0]
+        )))
+    }
+
     /// Why a search found no point with any density.
     pub(super) fn why_nowhere(&self, rows: &Rows) -> Error {
         let diagnose = || -> Result<()> {
@@ -182,25 +248,10 @@ impl Curved {
                     "the data have probability zero under the model, at every point tried"
                 );
             };
-            let (free, generic) = (
-                self.free_entries(),
-                mode.x
-                    .iter()
-                    .zip(1..)
-                    .map(|(x, k)| x.clamp(-20.0, 20.0) * (1.0 + 0.01 * f64::from(k))),
-            );
-            if let Some(k) = first_dependent(
-                &self
-                    .score_rows(rows, &prepared.charted.point(&generic.collect::<Vec<_>>()))?
-                    .lower,
-                free.len(),
-            ) {
+            if let Some(cause) = self.blindness(rows, &mode.x)? {
                 fail!(
                     Undefined,
-                    "the model is not identifiable: the Fisher metric is singular, since the data cannot see {}, or cannot tell it \
-                     from the parameters before it. There may be too few distinct rows, or collinear covariates. So the default \
-                     prior does not exist; remove a parameter, or give a proper prior",
-                    self.space.labels[free[k].0]
+                    "{cause}. So the default prior does not exist; remove a parameter, or give a proper prior"
                 );
             }
             Ok(())

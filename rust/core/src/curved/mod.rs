@@ -2,8 +2,12 @@
 //!
 //! Independent data are the conditional case with one row, whose weight is the sample size.
 
+mod band;
 mod batch;
+mod collapsed;
 mod information;
+mod mean_curve;
+mod mixture;
 mod mle;
 mod model;
 mod noise;

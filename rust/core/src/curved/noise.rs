@@ -1,7 +1,7 @@
 //! Finding a parameter that does nothing but scale a normal's noise.
 
 use super::model::Curved;
-use crate::expression::{Columns, Expr, Graph, Tape};
+use crate::expression::{Columns, Expr, Function, Graph, Tape};
 use crate::integration::{Axis, Scale, spread_points};
 use crate::space::{Charted, Domain};
 use crate::{Result, cached};
@@ -21,9 +21,47 @@ pub(crate) struct Noise {
 
 const TRIALS: usize = 96;
 
+fn moves<'g>(graph: &'g Graph, values: &[Expr<'g>], variable: Expr<'g>) -> bool {
+    graph.derivatives(values, variable).iter().any(|rate| !rate.is_zero())
+}
+
 impl Curved {
     pub(crate) fn noise(&self) -> Result<Option<Noise>> {
         cached(&self.noise, || self.find_noise()).copied()
+    }
+
+    /// The entry of the flat vector that only scales the noise.
+    pub fn noise_entry(&self) -> Result<Option<usize>> {
+        Ok(self.noise()?.map(|noise| noise.entry))
+    }
+
+    /// Whether this is a curve with normal noise that no parameter moves.
+    pub(super) fn has_known_noise(&self) -> Result<bool> {
+        let (family, width) = (&self.compiled.family, self.space.width());
+        let find = || {
+            let mut is_known = false;
+            if self.covariates > 0 && family.is_normal() {
+                Function::build(width + self.covariates, |graph, inputs| {
+                    let parameters = self.parameters(graph, &inputs[..width], &inputs[width..]);
+                    let own: Vec<Expr> =
+                        family.variances().iter().map(|&k| parameters[k]).collect();
+                    is_known = !inputs[..width].iter().any(|&u| moves(graph, &own, u));
+                    Ok(vec![])
+                })?;
+            }
+            Ok(is_known)
+        };
+        cached(&self.known_noise, find).copied()
+    }
+
+    /// Whether the domain of the noise parameter lets the noise vanish.
+    pub(super) fn can_vanish(&self, noise: Noise) -> Result<bool> {
+        let placed = self.space.placed().find(|placed| placed.entry == noise.entry);
+        let (lower, upper) = placed.expect("the noise is a parameter").domain.bounds();
+        let tape = Tape::build(1, 0, |graph, u, _| Ok(vec![self.log_noise(graph, noise, u[0])?]))?;
+        Ok([lower, 0f64.clamp(lower, upper), upper]
+            .iter()
+            .any(|&end| tape.at(&[end], &[])[0] == f64::NEG_INFINITY))
     }
 
     /// Points of the domain and rows of covariates, one column after another. Covariates take all
@@ -62,12 +100,8 @@ impl Curved {
                     .enumerate()
                     .all(|(k, rate)| rate.is_zero() || variances.contains(&k));
                 let own: Vec<Expr> = variances.iter().map(|&k| parameters[k]).collect();
-                let moves = |k: usize| {
-                    k != entry
-                        && graph.derivatives(&own, inputs[k]).iter().any(|rate| !rate.is_zero())
-                };
-                is_separable =
-                    is_absent && self.compiled.family.is_normal() && !(0..width).any(moves);
+                let is_shared = (0..width).any(|k| k != entry && moves(graph, &own, inputs[k]));
+                is_separable = is_absent && self.compiled.family.is_normal() && !is_shared;
                 Ok(if is_absent {
                     own.iter()
                         .copied()
@@ -81,8 +115,8 @@ impl Curved {
                 continue;
             }
             let mut trials = self.trials()?;
-            let values = [trials[entry * TRIALS + 1], trials[entry * TRIALS + 2], 0.0];
-            let [first, second, at_zero] = values.map(|value| {
+            let values = [trials[entry * TRIALS + 1], trials[entry * TRIALS + 2], 1.0];
+            let [first, second, at_one] = values.map(|value| {
                 trials[entry * TRIALS..][..TRIALS].fill(value);
                 tape.columns(Columns::by_column(&trials, TRIALS), &[])
             });
@@ -100,7 +134,11 @@ impl Curved {
                 rates[example].is_normal() && (0..rates.len()).all(agrees)
             };
             if is_common(&first) && is_common(&second) {
-                let unit = if is_regular(&at_zero, example) { 0.0 } else { 1.0 };
+                let unit = if is_regular(&at_one, example) && at_one[example] > 0.0 {
+                    1.0
+                } else {
+                    values[0]
+                };
                 return Ok(Some(Noise { entry, axis: placed.axis, unit, is_separable, example }));
             }
         }

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use super::band::{Band, Integrated};
 use super::batch::Shared;
+use super::collapsed::{CollapsedPosterior, Conjugate};
+use super::mean_curve::MeanCurve;
 use super::model::Curved;
 use super::predictive::Predictive;
 use super::prior::{Kind, Prepared};
@@ -12,13 +15,13 @@ use super::target::{StandIn, Target};
 use crate::expression::Columns;
 use crate::families::Member;
 use crate::inference::{ParameterPosterior, normaliser};
-use crate::integration::{Accuracy, Integral, Mode, Scheme, Survey};
+use crate::integration::{Accuracy, Integral, LogDensity, Mode, Scheme, Survey};
 use crate::interface::{
     Bayes, Densities, Density, EachDensity, EachPosterior, Estimate, Method, Model, Options,
     Posterior, Posteriors, Prediction, Statistic, Statistics,
 };
 use crate::numerics::small;
-use crate::{Result, cached, fail};
+use crate::{Error, Result, cached, fail};
 
 #[derive(Clone)]
 pub struct CurvedBayes {
@@ -34,16 +37,42 @@ impl CurvedBayes {
         scheme: Scheme,
         accuracy: Accuracy,
     ) -> Result<CurvedPosterior> {
-        let (model, prepared) = (&*self.model, &*self.prepared);
-        let rows = model.rows(&statistic);
-        let (target, starts) =
-            (Target::new(model, prepared, &rows, true)?, Starts { model, prepared, rows: &rows });
-        let mut hints = if prepared.dim() > 1 { starts.global(1)? } else { vec![] };
-        if let Some(start) = start {
-            hints.extend(starts.local(start)?);
-            hints.push(Mode::guess(&prepared.axes, prepared.charted.space.coordinates(start)));
+        let rows = self.model.rows(&statistic);
+        let hints =
+            Starts { model: &self.model, prepared: &self.prepared, rows: &rows }.hints(start)?;
+        self.integrate_from(statistic, rows, hints, scheme, accuracy)
+    }
+
+    /// Adds to the report of an improper posterior what the data have to do with it.
+    pub fn explained(&self, rows: &Rows, error: Error) -> Error {
+        let (Error::Improper(message), 1..) = (&error, self.model.covariates) else { return error };
+        let is_discrete = || {
+            let unknown = vec![f64::NAN; self.model.compiled.sizes.parameters];
+            self.model.compiled.family.support(&unknown).iter().all(|column| column.is_discrete())
+        };
+        match self.model.blindness(rows, &vec![1.0; self.model.space.dim()]) {
+            Ok(Some(cause)) => Error::Improper(format!("{message}. At ordinary values {cause}")),
+            Ok(None) if is_discrete() => Error::Improper(format!(
+                "{message}. The data may be separated, which the default prior allows for"
+            )),
+            Ok(None) => error,
+            Err(error) => error,
         }
-        let survey = Survey::new(&target, hints)?.ok_or_else(|| model.why_nowhere(&rows))?;
+    }
+
+    pub fn integrate_from(
+        &self,
+        statistic: Statistic,
+        rows: Rows,
+        hints: Vec<Mode>,
+        scheme: Scheme,
+        accuracy: Accuracy,
+    ) -> Result<CurvedPosterior> {
+        let (model, prepared) = (&*self.model, &*self.prepared);
+        let target = Target::new(model, prepared, &rows, true)?;
+        let survey = Survey::new(&target, hints)
+            .map_err(|error| self.explained(&rows, error))?
+            .ok_or_else(|| model.why_nowhere(&rows))?;
         let parameters = ParameterPosterior::new(
             prepared.charted.clone(),
             Integral::new(&target, survey, scheme, accuracy)?,
@@ -74,7 +103,17 @@ impl Bayes for CurvedBayes {
         options: &Options,
     ) -> Result<Arc<dyn Posterior>> {
         let (scheme, accuracy) = ParameterPosterior::plan(options, self.prepared.dim())?;
-        Ok(Arc::new(self.integrate(statistic, options.start.as_deref(), scheme, accuracy)?))
+        let start = options.start.as_deref();
+        match *cached(&self.prepared.conjugate, || Conjugate::find(&self.model, &self.prepared))? {
+            Some(noise) if scheme == Scheme::Quadrature => Ok(Arc::new(CollapsedPosterior::new(
+                (*self).clone(),
+                noise,
+                statistic,
+                start,
+                accuracy,
+            )?)),
+            _ => Ok(Arc::new(self.integrate(statistic, start, scheme, accuracy)?)),
+        }
     }
 
     fn posteriors(
@@ -117,6 +156,13 @@ impl CurvedPosterior {
 
     pub fn integral(&self) -> &Integral {
         &self.parameters.integral
+    }
+
+    /// Whether [`Band`] serves the predictive densities.
+    fn has_bands(&self) -> bool {
+        let compiled = &self.model.compiled;
+        let is_normal = compiled.sizes.width == 1 && compiled.family.is_normal();
+        is_normal && self.model.covariates > 0 && self.method() != Method::Laplace
     }
 
     /// The family's parameters at some points, one parameter after another.
@@ -271,6 +317,20 @@ impl CurvedPosterior {
     }
 }
 
+impl Integrated for CurvedPosterior {
+    fn parts(&self) -> (&Curved, &Prepared, &Integral) {
+        (&self.model, &self.prepared, self.integral())
+    }
+
+    fn log_density(&self) -> Result<Box<dyn LogDensity + '_>> {
+        Ok(Box::new(self.target()?))
+    }
+
+    fn whole(self: Arc<Self>) -> Result<Arc<CurvedPosterior>> {
+        Ok(self)
+    }
+}
+
 impl Posterior for CurvedPosterior {
     fn method(&self) -> Method {
         self.parameters.method()
@@ -299,8 +359,9 @@ impl Posterior for CurvedPosterior {
         match kind {
             Prediction::Plugin => self.model.density(&self.estimate(Estimate::Mean)?, given),
             Prediction::Extended => Ok(self.extended(given, 1)?.swap_remove(0)),
+            Prediction::Bayes if self.has_bands() => Ok(Arc::new(Band::new(self, given)?)),
             Prediction::Bayes => Ok(Arc::new(Predictive::new(self, given)?)),
-            Prediction::Mean => Prediction::no_mean_curve(),
+            Prediction::Mean => MeanCurve::for_rows(self, given, 1)?.get(0),
         }
     }
 
@@ -310,10 +371,19 @@ impl Posterior for CurvedPosterior {
         given: &[f64],
         rows: usize,
     ) -> Result<Arc<dyn Densities>> {
-        if kind != Prediction::Extended {
-            return EachDensity::for_rows(given, rows, |row| self.clone().density(kind, row));
+        match kind {
+            Prediction::Plugin => {
+                self.model.densities(&self.estimate(Estimate::Mean)?, given, rows)
+            }
+            Prediction::Extended => {
+                let members = self.extended(given, rows)?;
+                Ok(EachDensity::shared(rows, move |row| Ok(members[row].clone())))
+            }
+            Prediction::Bayes if self.has_bands() => Ok(Arc::new(Band::new(self, given)?)),
+            Prediction::Bayes => {
+                EachDensity::for_rows(given, rows, |row| self.clone().density(kind, row))
+            }
+            Prediction::Mean => MeanCurve::for_rows(self, given, rows),
         }
-        let members = self.extended(given, rows)?;
-        Ok(EachDensity::shared(rows, move |row| Ok(members[row].clone())))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::collapsed::Conjugate;
 use super::information::{Layout, axis_directions, whitened_jacobian};
 use super::model::Curved;
 use super::noise::Noise;
@@ -11,7 +12,7 @@ use crate::inference::UserPrior;
 use crate::integration::Axis;
 use crate::interface::{Callback, Prior};
 use crate::space::{Chart, Charted};
-use crate::{Result, fail};
+use crate::{Result, cached, fail};
 
 pub(super) enum Kind {
     /// No prior and no Jacobian: the likelihood itself.
@@ -32,6 +33,11 @@ pub struct Prepared {
     /// The prior alone, and with the likelihood.
     targets: [LazyTape; 2],
     pub(super) scoring: [LazyTape; 2],
+    without_noise: OnceLock<Result<Arc<Charted>>>,
+    misfit: LazyTape,
+    pub(super) conjugate: OnceLock<Result<Option<Conjugate>>>,
+    pub(super) standardisers: [LazyTape; 2],
+    pub(super) means: LazyTape,
     members: LazyTape,
     moments: LazyTape,
 }
@@ -66,6 +72,11 @@ impl Prepared {
             log_mass: OnceLock::new(),
             targets: Default::default(),
             scoring: Default::default(),
+            without_noise: OnceLock::new(),
+            misfit: LazyTape::default(),
+            conjugate: OnceLock::new(),
+            standardisers: Default::default(),
+            means: LazyTape::default(),
             members: LazyTape::default(),
             moments: LazyTape::default(),
         })
@@ -143,6 +154,35 @@ impl Prepared {
         ))
     }
 
+    /// The space of the other parameters, given the entry of the noise.
+    pub(super) fn without_noise(&self, entry: usize) -> Result<&Arc<Charted>> {
+        cached(&self.without_noise, || {
+            let mut space = self.charted.space.clone();
+            let before = space.placed().take_while(|placed| placed.entry < entry).count();
+            space.domains.remove(before);
+            space.labels.remove(entry);
+            Charted::new(space).map(Arc::new)
+        })
+    }
+
+    /// Like [`Self::target`], with [`Curved::misfit`] for the likelihood and with no prior.
+    pub(super) fn misfit(&self, model: &Curved) -> Result<(&Tape, Layout)> {
+        let tape = self.misfit.get(
+            self.dim(),
+            model.row_summary() + model.covariates,
+            |graph, x, row| {
+                let (summary, given) = model.split_row(graph, row);
+                let parameters = model.parameters(graph, &self.chart(graph, x).u, given);
+                let violation = model.compiled.family.violation(&parameters);
+                Ok(vec![
+                    violation.select(f64::NEG_INFINITY, model.misfit(&parameters, &summary)),
+                    graph.constant(0.0),
+                ])
+            },
+        )?;
+        Ok((tape, Layout { sums: 1, jacobian_start: 2, outputs: 2, dim: 0 }))
+    }
+
     /// The family's parameters, with coordinates as points and covariates as rows.
     pub fn members(&self, model: &Curved) -> Result<&Tape> {
         self.members.get(self.dim(), model.covariates, |graph, x, given| {
@@ -162,6 +202,16 @@ impl Prepared {
 }
 
 impl Curved {
+    /// Minus half the squared distance of a row from a normal member's mean, in its deviations.
+    pub(super) fn misfit<'g>(&self, parameters: &[Expr<'g>], summary: &[Expr<'g>]) -> Expr<'g> {
+        let (family, locations) = (&*self.compiled.family, self.compiled.sizes.locations);
+        if (self.compiled.sizes.width, parameters.len()) == (1, 2) {
+            return (summary[0] - parameters[0]).square() * (-0.5 / parameters[1]);
+        }
+        let centred = [&summary[..locations], &family.moments(parameters)[locations..]].concat();
+        -family.divergence(&family.member(&centred, parameters), parameters)
+    }
+
     /// The whole summary of a row, and its covariates.
     pub(super) fn split_row<'a, 'g>(
         &self,

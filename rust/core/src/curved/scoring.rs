@@ -5,7 +5,7 @@
 
 use super::information::{Layout, Totals, axis_directions, whitened_jacobian};
 use super::model::Curved;
-use super::prior::Prepared;
+use super::prior::{Kind, Prepared};
 use super::statistic::Rows;
 use crate::Result;
 use crate::expression::{Columns, Tape};
@@ -156,15 +156,20 @@ impl Score {
 pub(super) struct Scoring<'a> {
     tape: &'a Tape,
     axes: &'a [Axis],
-    /// The axis of the noise, if it is left out. Values are then minus half the sum of squares.
+    /// Whether values are minus half the sum of squares, whose own size sets the scale.
+    pub is_least_squares: bool,
+    /// The axis of the noise, if it is left out.
     pub left_out: Option<usize>,
 }
 
 impl<'a> Scoring<'a> {
     pub fn new(model: &Curved, prepared: &'a Prepared, least_squares: bool) -> Result<Self> {
         let noise = model.noise()?.filter(|noise| least_squares && noise.is_separable);
-        let (family, locations) = (&*model.compiled.family, model.compiled.sizes.locations);
-        let tape = prepared.scoring[usize::from(noise.is_some())].get(
+        // Where the peak alone is sought, a known noise is as irrelevant as an unknown one.
+        let is_least_squares = noise.is_some()
+            || (least_squares && matches!(prepared.kind, Kind::None) && model.has_known_noise()?);
+        let family = &*model.compiled.family;
+        let tape = prepared.scoring[usize::from(is_least_squares)].get(
             prepared.dim(),
             model.row_summary() + model.covariates,
             |graph, x, row| {
@@ -172,10 +177,8 @@ impl<'a> Scoring<'a> {
                     (prepared.chart(graph, x).u, model.split_row(graph, row));
                 noise.into_iter().for_each(|noise| u[noise.entry] = graph.constant(noise.unit));
                 let parameters = model.parameters(graph, &u, given);
-                let value = if noise.is_some() {
-                    let centred =
-                        [&summary[..locations], &family.moments(&parameters)[locations..]].concat();
-                    -family.divergence(&family.member(&centred, &parameters), &parameters)
+                let value = if is_least_squares {
+                    model.misfit(&parameters, &summary)
                 } else {
                     family.log_likelihood(&parameters, &summary)
                 };
@@ -191,7 +194,12 @@ impl<'a> Scoring<'a> {
                 Ok(outputs)
             },
         )?;
-        Ok(Self { tape, axes: &prepared.axes, left_out: noise.map(|noise| noise.axis) })
+        Ok(Self {
+            tape,
+            axes: &prepared.axes,
+            is_least_squares,
+            left_out: noise.map(|noise| noise.axis),
+        })
     }
 
     /// The score at each point, stored one point after another.
@@ -209,7 +217,16 @@ impl<'a> Scoring<'a> {
 
     /// What a change of one in the log likelihood amounts to, near a point of this value.
     pub fn unit(&self, rows: &Rows, value: f64) -> f64 {
-        if self.left_out.is_some() { (-2.0 * value / rows.total).max(1e-300) } else { 1.0 }
+        if self.is_least_squares { (-2.0 * value / rows.total).max(1e-300) } else { 1.0 }
+    }
+
+    /// The sum of squares that a relative change of one in each parameter would leave.
+    pub fn magnitude(&self, x: &[f64], score: &Score) -> f64 {
+        let of = |((axis, x), row): ((&Axis, &f64), &[f64])| {
+            let size = if axis.scale == Scale::Linear { x.abs() } else { x.abs().max(1.0) };
+            size * size * small::dot(row, row)
+        };
+        self.axes.iter().zip(x).zip(score.lower.chunks(x.len())).map(of).sum()
     }
 
     /// Advances the runs until each gains less than `precision` in log likelihood. If `merge`, a run

@@ -2,7 +2,7 @@
 
 use super::model::Curved;
 use super::prior::Prepared;
-use super::scoring::{Damping, Run, Scoring};
+use super::scoring::{Damping, Run, Score, Scoring};
 use super::statistic::Rows;
 use super::target::Target;
 use crate::Result;
@@ -150,6 +150,49 @@ impl Starts<'_> {
             .filter(|run| run.score.value > best - 100.0 * scoring.unit(self.rows, best))
             .map(|run| self.mode(&scoring, run))
             .collect()
+    }
+
+    /// Where the search of a posterior begins.
+    pub fn hints(&self, start: Option<&[f64]>) -> Result<Vec<Mode>> {
+        let mut hints = if self.prepared.dim() > 1 { self.global(1)? } else { vec![] };
+        if let Some(start) = start {
+            hints.extend(self.local(start)?);
+            hints.push(Mode::guess(
+                &self.prepared.axes,
+                self.prepared.charted.space.coordinates(start),
+            ));
+        }
+        Ok(hints)
+    }
+
+    /// Says so if the noise is unknown and one of these peaks leaves no residuals but rounding.
+    pub fn exact_fit(&self, peaks: &[Mode]) -> Result<Option<String>> {
+        let (model, rows) = (self.model, self.rows);
+        let scoring = Scoring::new(model, self.prepared, true)?;
+        let mut spreads =
+            (model.compiled.sizes.locations..model.row_summary()).flat_map(|k| rows.column(k));
+        let points: Vec<f64> = peaks.iter().flat_map(|peak| &peak.x).copied().collect();
+        let is_exact = |(peak, score): (&Mode, Score)| {
+            let rounding = (4.0 * f64::EPSILON).powi(2) * scoring.magnitude(&peak.x, &score);
+            -2.0 * score.value <= rounding && rounding.is_finite()
+        };
+        if scoring.left_out.is_none()
+            || spreads.any(|&spread| spread != 0.0)
+            || !peaks.iter().zip(scoring.at(rows, &points)).any(is_exact)
+        {
+            return Ok(None);
+        }
+        let (count, free) = (
+            if model.covariates > 0 { rows.count() as f64 } else { rows.total },
+            self.prepared.dim() - 1,
+        );
+        Ok(Some(if count <= free as f64 {
+            format!(
+                "there are too few rows ({count}, for {free} in the mean and the noise besides), so the model fits them exactly"
+            )
+        } else {
+            "the model fits these data exactly, which leaves no noise".into()
+        }))
     }
 
     /// Climbs from one point of the space.

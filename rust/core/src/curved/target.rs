@@ -8,6 +8,7 @@ use crate::Result;
 use crate::expression::{Block, Columns, Tape};
 use crate::inference::add_callbacks;
 use crate::integration::{Axis, LogDensity};
+use crate::interface::Callback;
 use crate::numerics::simd::LANES;
 use crate::numerics::threads;
 
@@ -21,6 +22,7 @@ pub struct Target<'a> {
     prepared: &'a Prepared,
     tape: &'a Tape,
     layout: Layout,
+    callbacks: &'a [(usize, Callback)],
     rows: &'a Rows,
     stand_in: Option<&'a StandIn>,
 }
@@ -34,7 +36,13 @@ impl<'a> Target<'a> {
         with_likelihood: bool,
     ) -> Result<Self> {
         let (tape, layout) = prepared.target(model, with_likelihood)?;
-        Ok(Self { prepared, tape, layout, rows, stand_in: None })
+        Ok(Self { prepared, tape, layout, callbacks: &prepared.callbacks, rows, stand_in: None })
+    }
+
+    /// Minus half the residual sum of squares of a normal model.
+    pub(super) fn misfit(model: &Curved, prepared: &'a Prepared, rows: &'a Rows) -> Result<Self> {
+        let (tape, layout) = prepared.misfit(model)?;
+        Ok(Self { prepared, tape, layout, callbacks: &[], rows, stand_in: None })
     }
 
     /// The posterior, under the rows' likelihood unless another stands in for it.
@@ -48,7 +56,7 @@ impl<'a> Target<'a> {
     }
 
     fn evaluate_some(&self, points: Columns, out: &mut [f64]) -> Result<()> {
-        let (count, callbacks) = (out.len(), &self.prepared.callbacks);
+        let (count, callbacks) = (out.len(), self.callbacks);
         let mut totals = Totals::new(self.layout, count);
         let mut arguments = vec![0.0; callbacks.len() * count];
         self.tape.run(points, self.rows.columns(), |block| {

@@ -116,7 +116,7 @@ impl Table {
     }
 
     /// Some of the nodes, one axis after another.
-    pub(super) fn points(&self, items: Range<usize>) -> Vec<f64> {
+    pub fn points(&self, items: Range<usize>) -> Vec<f64> {
         match &self.nodes {
             Nodes::Stored(all) => {
                 let mut points = Vec::with_capacity(items.len() * self.dim());
@@ -128,7 +128,7 @@ impl Table {
         }
     }
 
-    pub(super) fn weights(&self, items: Range<usize>) -> Vec<f64> {
+    pub fn weights(&self, items: Range<usize>) -> Vec<f64> {
         let mut weights = self.log_weights[items].to_vec();
         exp_shifted(&mut weights, 0.0);
         weights
@@ -231,6 +231,23 @@ impl Table {
             .zip(origins)
             .map(|((sum, spread, error), origin)| Expectation { mean: origin + sum, spread, error })
             .collect())
+    }
+
+    /// The errors of several vectors of sums. `fill` gets the number and the nodes of each run in
+    /// turn, and passes every vector's index and weighted terms to its last argument.
+    pub fn errors(
+        &self,
+        vectors: usize,
+        mut fill: impl FnMut(usize, Range<usize>, &mut dyn FnMut(usize, &[Lanes])),
+    ) -> Result<Vec<Lanes>> {
+        let mut partials = vec![Partial::default(); vectors];
+        for (number, run) in self.runs.iter().enumerate() {
+            threads::checkpoint()?;
+            fill(number, self.items(run), &mut |vector, terms| {
+                self.reduce_run(run, terms, &[], &mut partials[vector..=vector])
+            });
+        }
+        Ok(partials.iter().map(|partial| self.finish(partial)[2]).collect())
     }
 
     /// For each case, such as a data set or a new observation, reweights the nodes by a likelihood.

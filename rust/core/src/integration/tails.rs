@@ -33,6 +33,8 @@ pub struct Tail {
     /// Those that can be trusted, from the mode outwards.
     pub probes: Vec<Probe>,
     pub(super) ending: Ending,
+    /// How far past the last probe, in reach, the ridge keeps its slope before rounding spoils it.
+    sound: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -171,6 +173,24 @@ impl Ridge<'_> {
         Ok(climb.run(self.density, start.clone())?.unwrap_or(start))
     }
 
+    /// How far past the last of the probes their line holds, on the way to a spoiled distance.
+    fn sound_reach(&self, probes: &[Probe], before: &Mode, last: &Mode, far: f64) -> Result<f64> {
+        let (Some(end), Some(slope)) = (probes.last(), last_slope(probes, &[])) else {
+            return Ok(0.0);
+        };
+        let span = if self.is_linear() { far.ln() } else { far } - end.reach;
+        for extra in (1..8).rev().map(|eighth| span * f64::from(eighth) / 8.0) {
+            let distance =
+                if self.is_linear() { (end.reach + extra).exp() } else { end.reach + extra };
+            let crest = self.crest(distance, &before.x, last, 0.1)?;
+            let found = self.probe(&crest, crest.log_mass(&self.others)).log_mass;
+            if (found - end.log_mass - slope * extra).abs() < 0.1 {
+                return Ok(extra);
+            }
+        }
+        Ok(0.0)
+    }
+
     /// Whether rounding has spoiled the density somewhere between two crests.
     fn spoiled_between(&self, before: &Mode, last: &Mode, next: &Mode) -> Result<bool> {
         let distance = |crest: &Mode| (crest.x[self.axis] - self.mode.x[self.axis]).abs();
@@ -244,6 +264,7 @@ impl Tail {
             upward,
             probes: Vec::with_capacity(distances.len()),
             ending: Ending::Limit,
+            sound: 0.0,
         };
         let mut crest = last.clone();
         for (i, &distance) in distances.iter().enumerate() {
@@ -277,6 +298,7 @@ impl Tail {
             {
                 // A power law that bends is either a real feature, such as a wide prior, or rounding.
                 tail.ending = Ending::Rounding;
+                tail.sound = ridge.sound_reach(&tail.probes[..i], &before, &last, distance)?;
             } else if !marginal.is_finite() {
                 tail.ending = Ending::Wall;
             } else if tail.probes[i].log_mass < floor {
@@ -322,7 +344,9 @@ impl Tail {
     /// density, and past the limit of the axis, as much as its slope is still in doubt.
     pub(super) fn log_mass_in_doubt(&self) -> f64 {
         match (self.ending, self.probes.split_last(), last_slope(&self.probes, &[])) {
-            (Ending::Rounding, Some((last, _)), Some(slope)) => last.log_mass - slope.abs().ln(),
+            (Ending::Rounding, Some((last, _)), Some(slope)) => {
+                last.log_mass + slope * self.sound - slope.abs().ln()
+            }
             (Ending::Limit, Some((last, earlier)), Some(slope)) => {
                 let change = last_slope(earlier, &[])
                     .map_or(1.0, |earlier| (1.0 - earlier / slope).abs().min(1.0));

@@ -40,6 +40,35 @@ impl Support {
         }
     }
 
+    /// Searches a distribution function for a level, from a typical value and a spread.
+    pub fn quantile(
+        self,
+        level: Probability,
+        bulk: impl FnOnce() -> Result<(f64, f64)>,
+        mut tails: impl FnMut(f64) -> Result<Probability>,
+    ) -> Result<f64> {
+        let (lower, upper) = self.bounds();
+        if level.below <= 0.0 || level.above <= 0.0 {
+            return Ok(if level.below <= 0.0 { lower } else { upper });
+        }
+        // The log of the smaller tail is close to straight, and keeps relative accuracy.
+        let mut excess = |y: f64| {
+            let found = tails(y)?;
+            Ok(if level.below < 0.5 {
+                (found.below / level.below).ln()
+            } else {
+                (level.above / found.above).ln()
+            })
+        };
+        let (start, scale) = bulk()?;
+        if self.is_discrete() {
+            // A level that the distribution function meets exactly must not be lost to rounding.
+            roots::first_integer(|y| Ok(excess(y)? >= -1e-13), start, scale, (lower, upper))
+        } else {
+            roots::increasing(excess, start, scale, (lower, upper))
+        }
+    }
+
     pub fn contains(self, y: f64) -> bool {
         let (lower, upper) = self.bounds();
         y.is_finite()
@@ -124,27 +153,7 @@ pub trait Density: Any + Send + Sync {
 
     /// For scalar observations: the least point with at least this much mass at or below it.
     fn quantile(&self, level: Probability) -> Result<f64> {
-        let support = self.support()[0];
-        let (lower, upper) = support.bounds();
-        if level.below <= 0.0 || level.above <= 0.0 {
-            return Ok(if level.below <= 0.0 { lower } else { upper });
-        }
-        // The log of the smaller tail is close to straight, and keeps relative accuracy.
-        let excess = |y: f64| {
-            let found = self.tails(&[y])?[0];
-            Ok(if level.below < 0.5 {
-                (found.below / level.below).ln()
-            } else {
-                (level.above / found.above).ln()
-            })
-        };
-        let (start, scale) = self.bulk()?;
-        if support.is_discrete() {
-            // A level that the distribution function meets exactly must not be lost to rounding.
-            roots::first_integer(|y| Ok(excess(y)? >= -1e-13), start, scale, (lower, upper))
-        } else {
-            roots::increasing(excess, start, scale, (lower, upper))
-        }
+        self.support()[0].quantile(level, || self.bulk(), |y| Ok(self.tails(&[y])?[0]))
     }
 
     /// [`Self::quantile`] at many levels.

@@ -17,3 +17,4 @@ mod summary;
 pub use design::Design;
 pub use horizon::Forecasts;
 pub use model::LinearModel;
+pub(crate) use student::Student;

@@ -31,6 +31,11 @@ impl LinearModel {
         Ok(Summary::read(self.design, statistic)?.uncentred())
     }
 
+    /// The regressors that come before the covariates, for the observation that follows the data.
+    pub fn leading(&self, statistic: &Statistic) -> Result<Vec<f64>> {
+        self.design.leading(&Summary::read(self.design, statistic)?.history)
+    }
+
     /// The statistic of `earlier` followed by `data`, which go on with its series.
     pub fn extend(&self, earlier: &Statistic, data: Data) -> Result<Statistic> {
         let history = Summary::read(self.design, earlier)?.history;
@@ -45,8 +50,7 @@ impl LinearModel {
         given: &[f64],
         rows: usize,
     ) -> Result<Arc<dyn Densities>> {
-        let history = Summary::read(self.design, statistic)?.history;
-        Ok(self.members(u, &self.design.leading(&history)?, given, rows)?)
+        Ok(self.members(u, &self.leading(statistic)?, given, rows)?)
     }
 
     fn summarize_after(&self, history: &[f64], data: Data) -> Result<Statistic> {

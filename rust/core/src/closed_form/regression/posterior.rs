@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::LinearModel;
 use super::least_squares::{LeastSquares, too_few_rows};
-use super::student::{Student, Students, ln_gamma_half_step};
+use super::student::{Student, Students};
 use super::summary::Summary;
 use crate::closed_form::require_exact;
 use crate::interface::{
@@ -16,7 +16,7 @@ use crate::interface::{
     Probability, Statistic,
 };
 use crate::numerics::random::{self, Rng};
-use crate::numerics::special::gamma_tails;
+use crate::numerics::special::{gamma_tails, ln_gamma_half_step};
 use crate::numerics::triangle::length;
 use crate::numerics::{roots, threads};
 use crate::{Error, Result, fail};
@@ -42,8 +42,8 @@ impl ScalePrior {
             }
             _ => fail!(
                 Invalid,
-                "a linear model takes the priors FlatLogScale(), Jeffreys() and Flat(); for \
-                 another prior, write it as a ConditionalFamily"
+                "a linear model has a closed form under FlatLogScale(), Jeffreys() and Flat(); \
+                 for another prior, use method=\"auto\""
             ),
         };
         Ok(Self { model, name, power: power as f64 })
@@ -194,7 +194,7 @@ impl Posterior for LinearPosterior {
             Estimate::LogEvidence => fail!(
                 Improper,
                 "the prior is flat in the coefficients and so improper, which leaves no evidence; \
-                 use a ConditionalFamily with a proper prior"
+                 use a proper prior"
             ),
             Estimate::Error => Ok(vec![0.0]),
         }

@@ -10,22 +10,12 @@ use crate::interface::{Densities, Density, Failure, Probability, Support};
 use crate::numerics::elementary::{ln, ln1p};
 use crate::numerics::random::{self, Rng};
 use crate::numerics::simd::*;
-use crate::numerics::special::{normal_quantile, student_tails};
+use crate::numerics::special::{ln_gamma_half_step, normal_quantile, student_tails};
 use crate::numerics::threads;
 use crate::{Result, fail, require, vectorized};
 
 /// Results that a thread takes at a time.
 const PART: usize = 4096;
-
-/// ln(Gamma(x + 1/2) / (Gamma(x) sqrt(x))), with relative accuracy as it falls to zero.
-pub fn ln_gamma_half_step(x: f64) -> f64 {
-    if x < 25.0 {
-        return libm::lgamma(x + 0.5) - libm::lgamma(x) - 0.5 * x.ln();
-    }
-    // The difference of two Stirling series.
-    let series = [-1.0 / 8.0, 1.0 / 192.0, -1.0 / 640.0, 17.0 / 14336.0, -31.0 / 18432.0];
-    series.iter().rfold(0.0, |sum, term| sum / (x * x) + term) / x
-}
 
 /// The distribution with location 0 and scale 1.
 #[derive(Clone, Copy)]

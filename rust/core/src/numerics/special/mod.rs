@@ -26,6 +26,7 @@ mod fitted;
 mod gamma;
 mod normal;
 mod polygamma;
+mod student;
 mod tails;
 #[cfg(test)]
 mod tests;
@@ -35,6 +36,7 @@ pub use bessel_slices::{bessel_ratio, log_bessel_i};
 pub use gamma::{ln_gamma, stirling_rest};
 pub use normal::{erf, erfc, ln_normal_cdf, normal_cdf, normal_quantile};
 pub use polygamma::{polygamma, stirling_rest_derivative};
+pub use student::{StudentKernel, ln_gamma_half_step};
 pub use tails::{beta_tails, gamma_tails, ln_gamma_lower, student_tails};
 
 use super::simd::*;

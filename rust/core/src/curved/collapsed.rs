@@ -1,0 +1,263 @@
+//! A posterior whose noise scale is integrated out in closed form.
+//!
+//! Let the scale c have the prior c^-a exp(-b / 2c^2) in ln c, and let S be the residual sum of
+//! squares at c = 1. Then the other parameters have their prior times (S + b)^(-nu / 2), with
+//! nu = n + a. Given them, a new observation is a Student t with nu degrees of freedom and
+//! c^2 = (S + b) / nu. Most results need no more, and the joint posterior is made only on demand.
+
+mod conjugate;
+mod scale;
+
+use std::sync::{Arc, OnceLock};
+
+pub(super) use conjugate::Conjugate;
+
+use super::band::{Band, Integrated};
+use super::mean_curve::MeanCurve;
+use super::model::Curved;
+use super::posterior::{CurvedBayes, CurvedPosterior};
+use super::prior::Prepared;
+use super::starts::Starts;
+use super::statistic::Rows;
+use super::target::Target;
+use crate::closed_form::regression::Student;
+use crate::inference::ParameterPosterior;
+use crate::integration::{Accuracy, Axis, Integral, LogDensity, Mode, Scheme, Survey};
+use crate::interface::{
+    Densities, Density, Estimate, Method, Model, Posterior, Prediction, Statistic,
+};
+use crate::numerics::elementary::ln_each;
+use crate::numerics::{random, small};
+use crate::{Result, cached, fail};
+
+/// The log posterior of the other parameters.
+struct Marginal<'a> {
+    noise: Conjugate,
+    dof: f64,
+    axes: Vec<Axis>,
+    prior: Target<'a>,
+    misfit: Target<'a>,
+}
+
+impl<'a> Marginal<'a> {
+    fn new(bayes: &'a CurvedBayes, rows: &'a Rows, noise: Conjugate) -> Result<Self> {
+        let (model, prepared) = (&*bayes.model, &*bayes.prepared);
+        let mut axes = prepared.axes.clone();
+        axes.remove(noise.axis);
+        Ok(Self {
+            noise,
+            dof: rows.total + noise.a,
+            axes,
+            prior: Target::new(model, prepared, rows, false)?,
+            misfit: Target::misfit(model, prepared, rows)?,
+        })
+    }
+
+    /// ln((S + b) / nu) at padded points.
+    fn log_variances(&self, padded: &[f64]) -> Result<Vec<f64>> {
+        let mut values = vec![0.0; padded.len() / self.misfit.dim()];
+        self.misfit.evaluate(padded, &mut values)?;
+        values.iter_mut().for_each(|value| *value = (self.noise.b - 2.0 * *value) / self.dof);
+        ln_each(&mut values);
+        Ok(values)
+    }
+}
+
+impl LogDensity for Marginal<'_> {
+    fn axes(&self) -> &[Axis] {
+        &self.axes
+    }
+
+    fn evaluate(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
+        let padded = self.noise.padded(points, out.len());
+        self.prior.evaluate(&padded, out)?;
+        for (out, log_variance) in out.iter_mut().zip(self.log_variances(&padded)?) {
+            *out -= 0.5 * self.dof * log_variance;
+        }
+        Ok(())
+    }
+
+    fn has_breaks(&self) -> bool {
+        self.prior.has_breaks()
+    }
+}
+
+pub(super) struct CollapsedPosterior {
+    bayes: CurvedBayes,
+    statistic: Statistic,
+    rows: Rows,
+    noise: Conjugate,
+    accuracy: Accuracy,
+    /// The parameters but the noise.
+    others: ParameterPosterior,
+    whole: OnceLock<Result<Arc<CurvedPosterior>>>,
+}
+
+impl CollapsedPosterior {
+    pub fn new(
+        bayes: CurvedBayes,
+        noise: Conjugate,
+        statistic: Statistic,
+        start: Option<&[f64]>,
+        accuracy: Accuracy,
+    ) -> Result<Self> {
+        let (model, prepared) = (&*bayes.model, &*bayes.prepared);
+        let rows = model.rows(&statistic);
+        let (density, starts) =
+            (Marginal::new(&bayes, &rows, noise)?, Starts { model, prepared, rows: &rows });
+        let hints = starts.hints(start)?;
+        let name = &prepared.axes[noise.axis].name;
+        if density.dof <= 0.0 {
+            fail!(
+                Improper,
+                "the posterior is improper: there are too few rows to hold {name} back. Add rows, or give it a proper prior"
+            );
+        }
+        if noise.b == 0.0
+            && let Some(cause) = starts.exact_fit(&hints)?
+        {
+            fail!(
+                Improper,
+                "the posterior is improper: {cause}. Add rows, or give {name} a proper prior"
+            );
+        }
+        let hints = hints.into_iter().map(|hint| noise.projected(hint)).collect();
+        let integrate = || {
+            let survey = Survey::new(&density, hints)?.ok_or_else(|| model.why_nowhere(&rows))?;
+            Integral::new(&density, survey, Scheme::Quadrature, accuracy)
+        };
+        let integral = integrate().map_err(|error| bayes.explained(&rows, error))?;
+        let others =
+            ParameterPosterior::new(prepared.without_noise(noise.entry)?.clone(), integral);
+        Ok(Self { bayes, statistic, rows, noise, accuracy, others, whole: OnceLock::new() })
+    }
+
+    fn marginal(&self) -> Result<Marginal<'_>> {
+        Marginal::new(&self.bayes, &self.rows, self.noise)
+    }
+
+    /// An estimate of all the parameters. Without a value for the noise, the joint posterior has one.
+    fn with_noise(
+        &self,
+        mut others: Vec<f64>,
+        noise: Option<f64>,
+        which: Estimate,
+    ) -> Result<Vec<f64>> {
+        let Some(value) = noise else { return self.joint()?.estimate(which) };
+        others.insert(self.noise.entry, value);
+        Ok(others)
+    }
+
+    /// The posterior of all the parameters, whose search starts from the modes found here.
+    fn joint(&self) -> Result<&Arc<CurvedPosterior>> {
+        cached(&self.whole, || {
+            let (Conjugate { axis, rate, .. }, dim) = (self.noise, self.bayes.prepared.dim());
+            let lifted = |mode: &Mode| {
+                let mut basis = Vec::with_capacity(dim * dim);
+                for step in mode.basis.chunks(dim - 1) {
+                    basis.extend([&step[..axis], &[0.0], &step[axis..]].concat());
+                }
+                let spread = (2.0 * self.dof()).sqrt().recip() / rate.abs();
+                basis.extend((0..dim).map(|k| if k == axis { spread } else { 0.0 }));
+                Ok(Mode { x: self.completed(&mode.x)?, value: f64::NEG_INFINITY, basis })
+            };
+            let hints = self
+                .others
+                .integral
+                .survey
+                .main_modes()
+                .iter()
+                .map(lifted)
+                .collect::<Result<_>>()?;
+            let (statistic, rows) =
+                (self.statistic.clone(), self.bayes.model.rows(&self.statistic));
+            self.bayes
+                .integrate_from(statistic, rows, hints, Scheme::Quadrature, self.accuracy)
+                .map(Arc::new)
+        })
+    }
+}
+
+impl Integrated for CollapsedPosterior {
+    fn parts(&self) -> (&Curved, &Prepared, &Integral) {
+        (&self.bayes.model, &self.bayes.prepared, &self.others.integral)
+    }
+
+    fn log_density(&self) -> Result<Box<dyn LogDensity + '_>> {
+        Ok(Box::new(self.marginal()?))
+    }
+
+    fn dof(&self) -> f64 {
+        self.rows.total + self.noise.a
+    }
+
+    fn padded(&self, points: &[f64]) -> Vec<f64> {
+        self.noise.padded(points, points.len() / self.others.integral.table.dim())
+    }
+
+    fn completed(&self, points: &[f64]) -> Result<Vec<f64>> {
+        let mut padded = self.padded(points);
+        let logs = self.marginal()?.log_variances(&padded)?;
+        for (x, log_variance) in padded[self.noise.axis * logs.len()..].iter_mut().zip(logs) {
+            *x += 0.5 * log_variance / self.noise.rate;
+        }
+        Ok(padded)
+    }
+
+    fn whole(self: Arc<Self>) -> Result<Arc<CurvedPosterior>> {
+        self.joint().cloned()
+    }
+}
+
+impl Posterior for CollapsedPosterior {
+    fn method(&self) -> Method {
+        Method::Quadrature
+    }
+
+    fn estimate(&self, which: Estimate) -> Result<Vec<f64>> {
+        match which {
+            Estimate::Error => Ok(vec![self.others.integral.table.error]),
+            Estimate::Mean => {
+                let others = self.others.mean(&self.marginal()?)?;
+                self.with_noise(others, self.noise_mean()?, which)
+            }
+            Estimate::Quantile(level) => {
+                let others = self.others.quantile(&self.marginal()?, level)?;
+                self.with_noise(others, self.noise_quantile(level)?, which)
+            }
+            _ => self.joint()?.estimate(which),
+        }
+    }
+
+    fn sample(&self, seed: u64, out: &mut [f64]) -> Result<()> {
+        let (charted, Conjugate { axis, rate, .. }) = (&self.bayes.prepared.charted, self.noise);
+        let count = out.len() / charted.space.width();
+        let mut draws = self.completed(&self.others.draw(&self.marginal()?, seed, count)?)?;
+        let (student, mut rng) = (Student::new(self.dof()), random::stream(seed, 1 << 40));
+        draws[axis * count..][..count]
+            .iter_mut()
+            .for_each(|x| *x += student.stretch(&mut rng).ln() / rate);
+        out.copy_from_slice(&small::transposed(&charted.columns(&draws).0, charted.space.width()));
+        Ok(())
+    }
+
+    fn density(self: Arc<Self>, kind: Prediction, given: &[f64]) -> Result<Arc<dyn Density>> {
+        self.densities(kind, given, 1)?.get(0)
+    }
+
+    fn densities(
+        self: Arc<Self>,
+        kind: Prediction,
+        given: &[f64],
+        rows: usize,
+    ) -> Result<Arc<dyn Densities>> {
+        match kind {
+            Prediction::Bayes => Ok(Arc::new(Band::new(self, given)?)),
+            Prediction::Mean => MeanCurve::for_rows(self, given, rows),
+            Prediction::Plugin => {
+                self.bayes.model.densities(&self.estimate(Estimate::Mean)?, given, rows)
+            }
+            Prediction::Extended => self.whole()?.densities(kind, given, rows),
+        }
+    }
+}

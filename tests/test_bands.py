@@ -1,0 +1,200 @@
+"""Bands for new observations and for the mean, against closed forms and brute force."""
+
+import pickle
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import curvexp as cx
+from curvexp import families as f
+from models import POSITIVE, REAL
+from support import assert_close
+
+T = np.arange(7.0)
+Y = np.array([1.2, 1.9, 3.4, 3.8, 5.3, 5.7, 6.8])
+Z = np.column_stack([np.ones(7), T])
+NEW = np.array([-1.0, 0.5, 3.0, 7.0, 40.0])
+NEW_Z = np.column_stack([np.ones(5), NEW])
+
+SPELLINGS = {
+    "sd": (lambda s: {"sd": s}, POSITIVE),
+    "var": (lambda s: {"var": s}, POSITIVE),
+    "precision": (lambda s: {"var": 1 / s}, POSITIVE),
+    "log": (lambda s: {"sd": np.exp(s)}, REAL),
+    "multiple": (lambda s: {"sd": 3 / np.sqrt(s)}, POSITIVE),
+    "odds": (lambda s: {"sd": s / (1 - s)}, (0, 1)),
+}
+
+
+def line(spelling="sd"):
+    noise, domain = SPELLINGS[spelling]
+    params = {"a": REAL, "s": domain, "b": REAL}
+    return cx.ConditionalFamily(
+        f.Normal(), lambda t, a, s, b: {"mean": a + b * t, **noise(s)}, params
+    )
+
+
+def classical(noise=1.0, extra_dof=0.0, extra_squares=0.0):
+    coef, squares = np.linalg.lstsq(Z, Y)[:2]
+    leverage, dof = np.sum(NEW_Z * np.linalg.solve(Z.T @ Z, NEW_Z.T).T, 1), 5 + extra_dof
+    return stats.t(dof, NEW_Z @ coef, np.sqrt((squares + extra_squares) / dof * (noise + leverage)))
+
+
+def assert_same(found, exact):
+    points = exact.ppf([[0.02], [0.4], [0.9]])
+    assert_close(found.logpdf(points), exact.logpdf(points), 1e-8)
+    np.testing.assert_allclose(found.cdf(points), exact.cdf(points), 1e-8)
+    np.testing.assert_allclose(exact.cdf(found.ppf(0.025)), 0.025, 1e-8)
+    np.testing.assert_allclose(exact.sf(found.isf(0.025)), 0.025, 1e-8)
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_straight_line_gives_the_classical_interval(spelling):
+    post = line(spelling).posterior(Y, given=T)
+    assert post.prior == cx.priors.FlatLogScale()
+    assert_close(
+        post.predictive(given=NEW[:4]).interval(), np.array(classical().interval(0.95))[:, :4], 1e-8
+    )
+
+
+@pytest.mark.parametrize(
+    ("spelling", "prior", "dof", "squares"),
+    [
+        ("sd", None, 0, 0),
+        ("sd", cx.priors.Jeffreys(), 2, 0),
+        ("sd", cx.priors.Flat(), -1, 0),
+        ("var", lambda a, s, b: -2.3 * np.log(s) - 0.4 / s, 2.6, 0.8),
+        ("precision", lambda a, s, b: np.log(s) - 1e6 * s, 4, 2e6),
+    ],
+)
+def test_conjugate_priors(spelling, prior, dof, squares):
+    post = line(spelling).posterior(Y, given=T, prior=prior)
+    assert_same(post.predictive(given=NEW), classical(1, dof, squares))
+
+
+def test_parameters_follow_the_closed_form():
+    post, exact = line().posterior(Y, given=T), cx.NormalRegression(2).posterior(Y, given=Z)
+    assert_close(post.u_mean[[0, 2, 1]], exact.u_mean, 1e-8)
+    assert_close(post.u_median[[0, 2, 1]], exact.u_median, 1e-8)
+    assert_close(np.array(post.interval())[:, [0, 2, 1]], exact.interval(), 1e-8)
+    assert_close(post.u_cov.diagonal()[[0, 2, 1]], exact.u_cov.diagonal(), 1e-8)
+    draws = post.sample(4000, rng=1)[:, [0, 2, 1]].T
+    for found, expected in zip(draws, exact.sample(4000, rng=2).T, strict=True):
+        assert stats.ks_2samp(found, expected).pvalue > 0.01
+    precision, squares = line("precision").posterior(Y, given=T), np.linalg.lstsq(Z, Y)[1][0]
+    assert_close(precision.u_mean[1], 5 / squares, 1e-8)
+    assert_close(precision.interval()[0][1], stats.chi2(5).ppf(0.025) / squares, 1e-8)
+    assert_close(post.predictive(given=NEW[:2]).var(), classical().var()[:2], 1e-8)
+
+
+def test_known_noise():
+    model = cx.ConditionalFamily(
+        f.Normal(var=0.25), lambda z, b: {"mean": z @ b}, {"b": cx.Vector(2)}
+    )
+    exact = cx.NormalRegression(2, sigma=0.5).posterior(Y, given=Z).predictive(given=NEW_Z)
+    found = model.posterior(Y, given=Z).predictive(given=NEW_Z)
+    assert_same(found, exact)
+    assert_close(found.logpdf(-60.0), exact.logpdf(-60.0), 1e-8)
+
+
+def test_far_tails_and_ends():
+    found, exact = line().posterior(Y, given=T).predictive(given=NEW), classical()
+    np.testing.assert_allclose(exact.sf(found.isf(1e-12)), 1e-12, 1e-8)
+    assert_close(found.logpdf(1e5), exact.logpdf(1e5), 1e-8)
+    assert (found.ppf([[0], [1]]) == [[-np.inf], [np.inf]]).all()
+    assert (found.cdf([[-np.inf], [np.inf]]) == [[0], [1]]).all()
+    assert (found.pdf(np.inf) == 0).all()
+
+
+@pytest.mark.parametrize(("offset", "unit"), [(1e6, 1), (0, 1e-12), (0, 1e12)])
+def test_offsets_and_units(offset, unit):
+    band = line().posterior(offset + unit * Y, given=T).predictive(given=NEW).interval()
+    assert_close((np.array(band) - offset) / unit, classical().interval(0.95), 1e-7)
+
+
+def test_weights_and_a_noise_that_grows():
+    model = cx.ConditionalFamily(
+        f.Normal(), lambda t, b, s: {"mean": b * t, "sd": s * t}, {"b": REAL, "s": POSITIVE}
+    )
+    weights, ratios = T + 0.5, Y / (T + 1)
+    n, mean = weights.sum(), np.average(ratios, weights=weights)
+    scale = np.sqrt(weights @ (ratios - mean) ** 2 / (n - 1) * (1 + 1 / n))
+    post = model.posterior(Y, given=T + 1, weights=weights)
+    assert_same(post.predictive(given=NEW[1:]), stats.t(n - 1, mean * NEW[1:], scale * NEW[1:]))
+    with pytest.raises(ValueError, match="row 1 of given"):
+        post.predictive(given=[1.0, 0.0])
+
+
+@pytest.mark.parametrize("noise", [stats.halfcauchy(0, 1), stats.lognorm(1)])
+def test_a_curve_against_a_grid(noise):
+    model = cx.ConditionalFamily(
+        f.Normal(), lambda t, p, s: {"mean": (t + 1) ** p, "sd": s}, {"p": REAL, "s": POSITIVE}
+    )
+    post = model.posterior(Y, given=T, prior={"p": stats.norm(1, 1), "s": noise})
+    p, s = np.meshgrid(np.linspace(-5, 3, 3001), np.exp(np.linspace(-4, 5, 120)))
+    log_weights = stats.norm(1, 1).logpdf(p) + noise.logpdf(s) + np.log(s)
+    log_weights += sum(stats.norm.logpdf(y, (t + 1) ** p, s) for t, y in zip(T, Y, strict=True))
+    weights = special.softmax(log_weights)
+    upper = post.predictive(given=9.0).isf(0.025)
+    assert np.sum(weights * special.ndtr((10**p - upper) / s)) == pytest.approx(0.025, 1e-7)
+
+
+def test_the_mean_curve():
+    curve, exact = line().posterior(Y, given=T).mean_curve(given=NEW), classical(noise=0)
+    levels = np.array([[0.001], [0.025], [0.5], [0.975]])
+    assert_close(exact.cdf(curve.ppf(levels)), levels, 1e-3)
+    np.testing.assert_allclose(exact.cdf(curve.ppf(0.001)), 0.001, 0.1)
+    assert_close(curve.cdf(exact.ppf(levels)), levels, 1e-3)
+    assert_close([curve.mean(), curve.var()], exact.stats(), 1e-8)
+    assert stats.kstest(exact.cdf(curve.sample(2000, rng=0)).ravel(), "uniform").pvalue > 0.01
+    with pytest.raises(ValueError, match="no pdf"):
+        curve.pdf(1.0)
+
+
+def test_a_mean_that_is_known():
+    model = cx.ConditionalFamily(f.Normal(var=1), lambda t, b: {"mean": b * t}, {"b": REAL})
+    assert model.posterior(Y, given=T).mean_curve(given=0.0).interval() == (0, 0)
+
+
+@pytest.mark.parametrize("sigma", [None, 0.5])
+def test_a_numerical_linear_model_follows_the_closed_form(sigma):
+    cases = [
+        (cx.NormalRegression(2, sigma), Y, Z, NEW_Z),
+        (cx.Autoregression(1, sigma=sigma), np.tile(Y, 2), None, None),
+    ]
+    for model, y, given, new in cases:
+        exact = model.posterior(y, given=given)
+        post = model.posterior(model.statistic(y, given=given), method="quadrature")
+        post = pickle.loads(pickle.dumps(post))
+        assert post.method == "quadrature"
+        assert_close(post.u_mean, exact.u_mean, 1e-8)
+        assert_close(post.eta_mean, exact.eta_mean, 1e-8)
+        assert_close(
+            post.predictive(given=new).interval(), exact.predictive(given=new).interval(), 1e-8
+        )
+
+
+def test_a_linear_model_with_a_normal_prior():
+    data, prior = np.stack([Y, -Y]), {"coef": stats.norm(0, 2)}
+    post = cx.NormalRegression(2, sigma=0.5).posterior(data, given=Z, prior=prior, batch=True)
+    marginal = stats.multivariate_normal(cov=0.25 * np.eye(7) + 4 * Z @ Z.T)
+    assert_close(post.log_evidence, marginal.logpdf(data), 1e-8)
+    assert_close(post.u_mean, 4 * np.linalg.solve(marginal.cov, data.T).T @ Z, 1e-8)
+
+
+def test_plots():
+    pytest.importorskip("matplotlib")
+    from matplotlib.figure import Figure
+
+    for post in line().posterior(Y, given=T), cx.NormalRegression(2).posterior(Y, given=Z):
+        ax = post.plot(ax=Figure().subplots())
+        outer, inner = (band.get_paths()[0].get_extents() for band in ax.collections)
+        assert outer.y0 < inner.y0 < inner.y1 < outer.y1
+        assert (ax.lines[-1].get_xydata() == np.column_stack([T, Y])).all()
+    ax = cx.Autoregression(1).posterior(Y).plot(ax=Figure().subplots(), steps=3)
+    assert ax.lines[0].get_xdata().tolist() == [1, 2, 3]
+    with pytest.raises(ValueError, match="2 covariates vary"):
+        cx.NormalRegression(2).posterior(Y, given=np.column_stack([T, T**2])).plot()
+    with pytest.raises(TypeError, match="covariates"):
+        cx.NormalMean(1).posterior(Y[:, None]).plot()
