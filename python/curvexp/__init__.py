@@ -3,6 +3,7 @@
 from . import families, priors, rules, special
 from ._autoregression import Autoregression
 from ._bounds import Bounds
+from ._compressed import Bins, CompressedModel, LogRatios, TiltedDensity
 from ._core import __version__
 from ._curved import ConditionalFamily, CurvedFamily
 from ._density import Density, kl_divergence
@@ -19,6 +20,7 @@ from ._model import Model
 from ._normal_mean import NormalMean
 from ._parameters import Periodic, Simplex, Vector
 from ._posterior import Posterior
+from ._projection import Pythagoras
 from ._regression import NormalRegression
 from ._risk import bayes_risk, risk
 from ._risk_grid import RiskGrid, risk_grid
@@ -30,7 +32,9 @@ from ._tilt import Tilt, tilt
 
 __all__ = [
     "Autoregression",
+    "Bins",
     "Bounds",
+    "CompressedModel",
     "ConditionalFamily",
     "ConvergenceError",
     "CurvedFamily",
@@ -43,11 +47,13 @@ __all__ = [
     "Geometry",
     "ImproperPosteriorError",
     "InfeasibleError",
+    "LogRatios",
     "Model",
     "NormalMean",
     "NormalRegression",
     "Periodic",
     "Posterior",
+    "Pythagoras",
     "RiskGrid",
     "RiskStudy",
     "Simplex",
@@ -56,6 +62,7 @@ __all__ = [
     "Statistic",
     "Superharmonic",
     "Tilt",
+    "TiltedDensity",
     "UndefinedEstimateError",
     "Vector",
     "__version__",

@@ -197,6 +197,13 @@ class ConditionalFamily(ConditionalModel):
         self._family, self._parameters, self._bound = state[:3]
         self._function = pickle.loads(state[3])
 
+    @property
+    def _projector(self) -> _core.Projector:
+        raise ValueError(
+            "a ConditionalFamily needs its data; of the models with covariates, only "
+            "NormalRegression(1, sigma=...) takes Bounds"
+        )
+
     def _for_row(self, shape: tuple[int, ...]) -> _Bound:
         if shape not in self._bound:
             try:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from . import _core
+from ._bounds import Bounds
 from ._curved import CurvedFamily
 from ._model import Model
 from ._parameters import Domain, Parameters
@@ -83,7 +84,7 @@ class EmbeddedLocationModel(LocationModel):
 
     def posterior(
         self,
-        x: ArrayLike | Statistic,
+        x: ArrayLike | Statistic | Bounds,
         *,
         prior: PriorLike = None,
         method: str = "auto",

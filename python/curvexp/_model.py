@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
 
 from . import _core
 from ._arrays import (
@@ -22,11 +24,20 @@ from ._arrays import (
     as_rows,
     per_row,
 )
+from ._bounds import Bounds
 from ._density import Density
 from ._fit import Fit
 from ._geometry import Geometry, Manifold, Superharmonic, check_superharmonic, geometry
 from ._parameters import Parameters
 from ._posterior import Posterior
+from ._projection import (
+    BoundedPosterior,
+    Pythagoras,
+    as_box,
+    as_points,
+    bounded_statistic,
+    enclose,
+)
 from ._statistic import Statistic
 from ._user_priors import PriorLike, as_prior
 from .priors import Prior
@@ -93,6 +104,10 @@ class Model:
 
     def _posterior_for(self, prior: PriorLike, method: str) -> type[Posterior]:
         return self._posterior_type
+
+    @cached_property
+    def _projector(self) -> _core.Projector:
+        return _core.Projector(self._core)
 
     def _eta_shape(self, statistic: Statistic) -> tuple[int, ...]:
         return (self._statistic_size,)
@@ -164,6 +179,7 @@ class Model:
         """The name of each entry of the flat parameter vector."""
         return self._parameters.labels()
 
+    @overload
     def statistic(
         self,
         x: ArrayLike | Statistic,
@@ -172,13 +188,33 @@ class Model:
         weights: ArrayLike | None = None,
         batch: bool = False,
         errors: Errors = "raise",
-    ) -> Statistic:
+    ) -> Statistic: ...
+
+    @overload
+    def statistic(
+        self,
+        x: ArrayLike | Bounds,
+        *,
+        given: ArrayLike | Bounds | None = None,
+        weights: ArrayLike | None = None,
+    ) -> Statistic | Bounds: ...
+
+    def statistic(
+        self,
+        x: ArrayLike | Statistic | Bounds,
+        *,
+        given: Any = None,
+        weights: ArrayLike | None = None,
+        batch: bool = False,
+        errors: Errors = "raise",
+    ) -> Statistic | Bounds:
         """Reduce data to a statistic, which can stand in for them and be added to others.
 
         Parameters
         ----------
         x : array_like, shape (n,) or (n, dim)
-            The observations.
+            The observations. If they, or ``given``, are ``Bounds`` of that shape, the result is
+            the least ``Bounds`` that hold the mean of the statistic.
         given : array_like, shape (n,) or (n, k)
             Their covariates, for a conditional model.
         weights : array_like, shape (n,)
@@ -191,6 +227,14 @@ class Model:
         """
         if errors not in ("raise", "mask") or (errors == "mask" and not batch):
             raise ValueError(f'errors must be "raise", or "mask" with batch=True, not {errors!r}')
+        if isinstance(given, Bounds) and not isinstance(x, Bounds | Statistic):
+            x = Bounds(x, x)
+        if isinstance(x, Bounds):
+            if batch or (x.n is not None and not (given is None and weights is None)):
+                raise TypeError(
+                    "Bounds take no batch=, and once they have n, no given= or weights="
+                )
+            return enclose(self, x, given, weights) if x.n is None else x
         model, policy = self._suited_to(x, given), errors if batch else None
         if isinstance(x, Statistic):
             if weights is not None or given is not None:
@@ -202,7 +246,7 @@ class Model:
 
     def posterior(
         self,
-        x: ArrayLike | Statistic,
+        x: ArrayLike | Statistic | Bounds,
         *,
         prior: PriorLike = None,
         method: str = "auto",
@@ -218,7 +262,7 @@ class Model:
         Parameters
         ----------
         x, given, weights, batch, errors
-            As for ``statistic``.
+            As for ``statistic``. ``x`` may also be ``Bounds(lower, upper, n)`` on the statistic.
         prior : Prior, function or dict
             One of ``curvexp.priors``, a function of the parameters that returns the log density,
             or a dict from each name to a frozen SciPy distribution. ``Posterior.prior`` tells which
@@ -233,11 +277,16 @@ class Model:
         start : point
             A hint at where a mode lies. The whole domain is searched regardless.
         """
-        statistic = self.statistic(x, given=given, weights=weights, batch=batch, errors=errors)
+        known: Any = x
+        if not isinstance(x, Bounds) or x.n is not None:
+            known = self.statistic(known, given=given, weights=weights, batch=batch, errors=errors)
+        statistic = bounded_statistic(self, known) if isinstance(known, Bounds) else known
         tolerance = None if rtol is None else as_number(rtol, "rtol")
         model = statistic._model or self
         options = (method, tolerance, model._start(start))
-        kind = model._posterior_for(prior, method)
+        kind = (
+            BoundedPosterior if isinstance(known, Bounds) else model._posterior_for(prior, method)
+        )
         posterior = kind(model, statistic, model._as_prior(prior), options)
         posterior._written = prior
         return posterior
@@ -257,7 +306,7 @@ class Model:
         With ``start`` the search is local, and without it global. The estimate may lie on a finite
         bound of the domain. The other arguments are as for ``statistic``.
         """
-        statistic = self.statistic(x, given=given, weights=weights, batch=batch, errors=errors)
+        statistic = self._exact(x, given, weights, batch, errors)
         model = statistic._model or self
         size = model._parameters.size
         u = model._core.mle(statistic._core, model._start(start), size, statistic._batch.errors)
@@ -298,6 +347,79 @@ class Model:
         then descends from the worst. The arguments are as for ``posterior`` and ``geometry``.
         """
         return check_superharmonic(self._at(given), prior, given)
+
+    def _exact(
+        self, x: Any, given: Any, weights: ArrayLike | None, batch: bool, errors: Errors
+    ) -> Statistic:
+        if isinstance(x, Bounds) or isinstance(given, Bounds):
+            raise TypeError(
+                "Bounds give no single projection; use consistent_set, divergence or posterior"
+            )
+        return self.statistic(x, given=given, weights=weights, batch=batch, errors=errors)
+
+    def pythagoras(
+        self,
+        x: ArrayLike | Statistic,
+        u: Any,
+        *,
+        given: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        batch: bool = False,
+        errors: Errors = "raise",
+    ) -> Pythagoras:
+        """Split minus the mean log likelihood at ``u`` into a floor, a divergence and a remainder.
+
+        Where nothing remains, the likelihood is proportional to ``exp(-n * divergence)``. The
+        other arguments are as for ``statistic``.
+        """
+        statistic = self._exact(x, given, weights, batch, errors)
+        model, sets = statistic._model or self, statistic._batch
+        point = model._parameters.point(u).tolist()
+        parts = _core.pythagoras(model._core, statistic._core, point, sets.errors).reshape(-1, 4)
+        return Pythagoras(*map(sets.result, parts.T))
+
+    def divergence(
+        self,
+        statistic: ArrayLike | Statistic | Bounds,
+        u: Any,
+        *,
+        given: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        batch: bool = False,
+        errors: Errors = "raise",
+    ) -> Any:
+        """The least KL divergence from the member at ``u``, of a distribution with this mean.
+
+        Parameters
+        ----------
+        statistic : Statistic, Bounds or array_like
+            A statistic, bounds of shape ``(m,)`` on its mean, or data. With covariates the result
+            is the divergence of the MLE from ``u``, averaged over their rows.
+        u : point, or array_like of shape (k, d)
+            With k points the result has shape ``(k,)``. If d is 1 they may have that shape too.
+        given, weights, batch, errors
+            As for ``statistic``.
+        """
+        if isinstance(statistic, Bounds):
+            if batch or given is not None or weights is not None:
+                raise TypeError("for bounds on each observation, pass model.statistic(bounds, ...)")
+            projector, (points, shape) = self._projector, as_points(self._parameters, u)
+            found = projector.divergence(as_box(self, statistic), points)
+            return SINGLE.result(np.array(found), *shape)
+        known = self._exact(statistic, given, weights, batch, errors)
+        model, sets = known._model or self, known._batch
+        points, shape = as_points(model._parameters, u)
+        return sets.result(_core.divergence(model._core, known._core, points, sets.errors), *shape)
+
+    def consistent_set(self, bounds: Bounds) -> Array:
+        """The values of a single parameter at divergence zero from bounds on the statistic.
+
+        Returns the ends of k intervals in increasing order, with shape ``(k, 2)``. There are
+        none if no member's mean of the statistic lies within the bounds.
+        """
+        if not isinstance(bounds, Bounds):
+            raise TypeError(f"bounds must be Bounds(lower, upper), not {type(bounds).__name__}")
+        return np.reshape(self._projector.consistent_set(as_box(self, bounds)), (-1, 2))
 
     def _start(self, start: Any) -> list[float] | None:
         return None if start is None else self._parameters.point(start, "start").tolist()

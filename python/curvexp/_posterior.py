@@ -38,11 +38,7 @@ class Posterior:
         self._written: object = prior
         self._batch = statistic._batch
         engine, own = self._engine()
-        self._bayes: _core.Bayes = (
-            model._manifold.core.expansion(model._manifold.prior(prior))
-            if options[0] == "expansion"
-            else engine._with_prior(prior)
-        )
+        self._bayes = self._prepare(engine)
         self._core = self._bayes.posteriors(own, *options, self._batch.errors)
 
     def _engine(self) -> tuple[Model, _core.Statistics]:
@@ -51,6 +47,12 @@ class Posterior:
 
     def _densities(self, kind: str, covariates: Array, rows: int) -> _core.Densities:
         return self._core.densities(kind, covariates, rows)
+
+    def _prepare(self, engine: Model) -> _core.Bayes:
+        if self._options[0] == "expansion":
+            manifold = self._model._manifold
+            return manifold.core.expansion(manifold.prior(self._prior))
+        return engine._with_prior(self._prior)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._model, self._statistic, self._prior, self._options)

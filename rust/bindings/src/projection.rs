@@ -1,10 +1,23 @@
 //! Information projections.
 
-use curvexp_core::projection::{self, Target};
+use std::any::Any;
+use std::sync::Arc;
+
+use curvexp_core::interface::{EachDensity, Support};
+use curvexp_core::numerics::threads;
+use curvexp_core::projection::{self, Compressed, Compression, Projection, Target};
+use curvexp_core::{Result, fail};
 use numpy::PyArray1;
 use pyo3::prelude::*;
 
-use crate::host::{Input, Output, compute_array};
+use crate::curved::{Specification, space};
+use crate::density::Densities;
+use crate::function::Function;
+use crate::host::{Errors, Input, Output, compute, compute_array};
+use crate::model::{Model, each};
+use crate::posterior::Bayes;
+use crate::prior::Prior;
+use crate::statistic::Statistics;
 
 /// The weights, the multipliers, the mean of h, the divergence and the effective sample size.
 #[pyfunction]
@@ -26,6 +39,147 @@ fn tilt<'py>(
     Ok((tilted, multipliers, mean, found.divergence, found.effective_size))
 }
 
+/// The inaccuracy, floor, divergence and remainder of each data set.
+#[pyfunction]
+fn pythagoras<'py>(
+    py: Python<'py>,
+    model: &Model,
+    statistics: &Statistics,
+    u: Vec<f64>,
+    errors: Errors,
+) -> PyResult<Output<'py>> {
+    each(py, statistics, 4, errors, |_, statistic| {
+        Ok(Projection::new(&model.0, statistic)?.pythagoras(&u)?.to_vec())
+    })
+}
+
+fn at_each(points: &[Vec<f64>], work: impl Fn(&[f64]) -> Result<f64> + Sync) -> Result<Vec<f64>> {
+    threads::map(points.len(), |k| work(&points[k]))
+}
+
+/// The divergence of each data set at each point.
+#[pyfunction]
+fn divergence<'py>(
+    py: Python<'py>,
+    model: &Model,
+    statistics: &Statistics,
+    points: Vec<Vec<f64>>,
+    errors: Errors,
+) -> PyResult<Output<'py>> {
+    each(py, statistics, points.len(), errors, |_, statistic| {
+        let projection = Projection::new(&model.0, statistic)?;
+        at_each(&points, |u| projection.divergence(u))
+    })
+}
+
+/// A model under bounds. `bounds` are the lower ones on its statistic, and then the upper ones.
+#[pyclass(frozen, module = "curvexp._core")]
+struct Projector(Arc<dyn projection::Projector>);
+
+impl Projector {
+    fn target<'a>(&self, bounds: &'a [f64]) -> Target<'a> {
+        Target::of(bounds, self.size())
+    }
+}
+
+#[pymethods]
+impl Projector {
+    #[new]
+    fn new(py: Python<'_>, model: &Model) -> PyResult<Self> {
+        compute(py, || projection::projector(model.0.clone())).map(Self)
+    }
+
+    /// Entries of the statistic.
+    #[getter]
+    fn size(&self) -> usize {
+        self.0.statistic().outputs()
+    }
+
+    fn divergence(
+        &self,
+        py: Python<'_>,
+        bounds: Vec<f64>,
+        points: Vec<Vec<f64>>,
+    ) -> PyResult<Vec<f64>> {
+        compute(py, || at_each(&points, |u| self.0.divergence(self.target(&bounds), u)))
+    }
+
+    fn consistent_set(&self, py: Python<'_>, bounds: Vec<f64>) -> PyResult<Vec<f64>> {
+        compute(py, || projection::consistent_set(&*self.0, self.target(&bounds)))
+    }
+
+    /// The bounds and the total weight, from bounds on rows.
+    fn enclose(
+        &self,
+        py: Python<'_>,
+        lower: Input<'_>,
+        upper: Input<'_>,
+        weights: Option<Input<'_>>,
+    ) -> PyResult<(Vec<f64>, f64)> {
+        let rows = Target { lower: lower.as_slice()?, upper: upper.as_slice()? };
+        let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
+        compute(py, || projection::enclose(&*self.0, rows, weights))
+    }
+
+    fn with_prior(&self, py: Python<'_>, prior: &Prior) -> PyResult<Bayes> {
+        compute(py, || self.0.clone().bounded_bayes(&prior.0)).map(Bayes)
+    }
+}
+
+#[derive(FromPyObject)]
+enum Kept {
+    Function(Py<Function>),
+    Edges(Vec<f64>),
+    Anchors(Vec<Vec<f64>>),
+}
+
+/// The model, and the length of its statistic.
+#[pyfunction]
+fn compressed(
+    py: Python<'_>,
+    logpdf: &Function,
+    domains: (Vec<Specification>, Vec<String>),
+    bounds: (f64, f64),
+    discrete: bool,
+    statistic: Kept,
+) -> PyResult<(Model, usize)> {
+    let support = if discrete { Support::Integers } else { Support::Interval }(bounds.0, bounds.1);
+    let compression = match statistic {
+        Kept::Function(h) => Compression::Function(h.get().0.clone()),
+        Kept::Edges(edges) => Compression::Bins(edges),
+        Kept::Anchors(anchors) => Compression::LogRatios(anchors),
+    };
+    let model = compute(py, || {
+        Compressed::new(&logpdf.0, space(domains.0, domains.1)?, support, compression)
+    })?;
+    let size = model.size();
+    Ok((Model(Arc::new(model)), size))
+}
+
+/// The tilted member of a compressed model, its multipliers and its divergence.
+#[pyfunction]
+fn tilted_member(
+    py: Python<'_>,
+    model: &Model,
+    bounds: Vec<f64>,
+    u: Vec<f64>,
+) -> PyResult<(Densities, Vec<f64>, f64)> {
+    compute(py, || {
+        let Some(model) = (&*model.0 as &dyn Any).downcast_ref::<Compressed>() else {
+            fail!(Invalid, "not a compressed model");
+        };
+        let (density, multipliers, divergence) =
+            model.tilted(Target::of(&bounds, model.size()), &u)?;
+        let one = EachDensity::shared(1, move |_| Ok(density.clone()));
+        Ok((Densities::new(one, 1, Errors::Single), multipliers, divergence))
+    })
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Projector>()?;
+    module.add_function(wrap_pyfunction!(compressed, module)?)?;
+    module.add_function(wrap_pyfunction!(divergence, module)?)?;
+    module.add_function(wrap_pyfunction!(pythagoras, module)?)?;
+    module.add_function(wrap_pyfunction!(tilted_member, module)?)?;
     module.add_function(wrap_pyfunction!(tilt, module)?)
 }

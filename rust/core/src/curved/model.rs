@@ -115,6 +115,19 @@ impl Curved {
         })
     }
 
+    /// The family's parameters at one point, or an error if they name no member.
+    pub fn member_at(&self, u: &[f64], given: &[f64]) -> Result<Vec<f64>> {
+        self.space.check(u)?;
+        let parameters = self.members()?.at(u, given);
+        let constraint = || self.compiled.family.constraint();
+        require!(
+            self.compiled.is_valid(&parameters)?,
+            "at u = {u:?} the embedding leaves the family: {}",
+            constraint()
+        );
+        Ok(parameters)
+    }
+
     /// The likelihood alone, on the axes of the model's own chart.
     pub(super) fn likelihood(&self) -> Result<&Arc<Prepared>> {
         cached(&self.likelihood, || Prepared::new(self, None).map(Arc::new))
@@ -183,15 +196,7 @@ impl Model for Curved {
     }
 
     fn density(&self, u: &[f64], given: &[f64]) -> Result<Arc<dyn Density>> {
-        self.space.check(u)?;
-        let parameters = self.members()?.at(u, given);
-        let constraint = || self.compiled.family.constraint();
-        require!(
-            self.compiled.is_valid(&parameters)?,
-            "at u = {u:?} the embedding leaves the family: {}",
-            constraint()
-        );
-        Ok(Arc::new(Member::new(self.compiled.clone(), parameters)))
+        Ok(Arc::new(Member::new(self.compiled.clone(), self.member_at(u, given)?)))
     }
 
     fn with_prior(self: Arc<Self>, prior: &Prior) -> Result<Arc<dyn Bayes>> {

@@ -272,7 +272,7 @@ impl Compiled {
 }
 
 /// The sum of weight times (value - origin), in four strands so that it is not bound by latency.
-fn weighted_sum(values: &[f64], origin: f64, weights: &[f64]) -> f64 {
+pub fn weighted_sum(values: &[f64], origin: f64, weights: &[f64]) -> f64 {
     let (mut sums, (quads, rest)) = ([0.0; 4], values.as_chunks::<4>());
     for (values, weights) in quads.iter().zip(weights.as_chunks::<4>().0) {
         (0..4).for_each(|k| sums[k] += weights[k] * (values[k] - origin));

@@ -32,6 +32,7 @@ pub fn tolerantly(log_density: &Pointwise, points: &[f64], out: &mut [f64]) -> R
 pub struct SampleSpace<'a> {
     charted: Charted,
     log_density: Arc<Pointwise<'a>>,
+    has_breaks: bool,
 }
 
 impl<'a> SampleSpace<'a> {
@@ -44,7 +45,7 @@ impl<'a> SampleSpace<'a> {
             support.iter().map(domain).collect(),
             vec!["the observation".into(); support.len()],
         )?;
-        Ok(Self { charted: Charted::new(space)?, log_density })
+        Ok(Self { charted: Charted::new(space)?, log_density, has_breaks: false })
     }
 
     /// The observations at some points, one after another, and the log Jacobian at each.
@@ -72,7 +73,7 @@ impl LogDensity for SampleSpace<'_> {
     }
 
     fn has_breaks(&self) -> bool {
-        false
+        self.has_breaks
     }
 }
 
@@ -111,10 +112,20 @@ impl Numeric {
         tolerance: f64,
         log_density: Arc<Pointwise<'static>>,
     ) -> Result<Self> {
+        Self::with_breaks(support, tolerance, false, log_density)
+    }
+
+    /// [`Self::new`], for a density that may have kinks or jumps.
+    pub fn with_breaks(
+        support: Support,
+        tolerance: f64,
+        has_breaks: bool,
+        log_density: Arc<Pointwise<'static>>,
+    ) -> Result<Self> {
         if support.is_discrete() {
             return Self::discrete(support.bounds(), tolerance, &*log_density);
         }
-        let density = SampleSpace::new(&[support], log_density)?;
+        let density = SampleSpace { has_breaks, ..SampleSpace::new(&[support], log_density)? };
         let Some(survey) = Survey::new(&density, vec![])? else {
             fail!(Invalid, "the density is zero wherever it was tried")
         };
@@ -236,7 +247,16 @@ impl Numeric {
         );
     }
 
+    pub fn mean(&self) -> Result<f64> {
+        self.powers(1).map(|(centre, powers)| centre + powers[0])
+    }
+
     pub fn mean_and_variance(&self) -> Result<(f64, f64)> {
+        self.powers(2).map(|(centre, powers)| (centre + powers[0], powers[1] - powers[0].powi(2)))
+    }
+
+    /// The median, and at least the first `count` of two moments about it.
+    fn powers(&self, count: usize) -> Result<(f64, Vec<f64>)> {
         let centre = self.bulk().0;
         let powers = match self {
             Self::Continuous { density, survey, .. } => {
@@ -249,12 +269,14 @@ impl Numeric {
                 )?;
                 let features = |points: &[f64], out: &mut [f64]| {
                     for (k, y) in density.observations(points).0.into_iter().enumerate() {
-                        (out[k], out[points.len() + k]) = (y - centre, (y - centre).powi(2));
+                        (0..count).for_each(|p| {
+                            out[p * points.len() + k] = (y - centre).powi(1 + p as i32)
+                        });
                     }
                     Ok(())
                 };
                 integral
-                    .means(density, 2, &features, &|k| ["the mean", "the variance"][k].into())?
+                    .means(density, count, &features, &|k| ["the mean", "the variance"][k].into())?
             }
             Self::Discrete { first, masses, .. } => [1, 2]
                 .map(|power| {
@@ -266,6 +288,6 @@ impl Numeric {
                 })
                 .to_vec(),
         };
-        Ok((centre + powers[0], powers[1] - powers[0] * powers[0]))
+        Ok((centre, powers))
     }
 }

@@ -74,7 +74,26 @@ pub struct Target<'a> {
     pub upper: &'a [f64],
 }
 
-impl Target<'_> {
+impl<'a> Target<'a> {
+    /// From a mean of this size, or from lower bounds and then upper ones.
+    pub fn of(summary: &'a [f64], size: usize) -> Self {
+        Self { lower: &summary[..size], upper: &summary[summary.len() - size..] }
+    }
+
+    pub fn is_exact(self) -> bool {
+        self.lower == self.upper
+    }
+
+    /// The point of the box that is nearest to `mean`.
+    pub fn nearest(self, mean: &[f64]) -> Vec<f64> {
+        mean.iter().enumerate().map(|(j, x)| x.max(self.lower[j]).min(self.upper[j])).collect()
+    }
+
+    /// How far `mean` lies inside each face of the box.
+    pub fn margins(self, mean: &[f64]) -> Vec<f64> {
+        mean.iter().enumerate().flat_map(|(j, x)| [x - self.lower[j], self.upper[j] - x]).collect()
+    }
+
     pub fn check(self, size: usize) -> Result<()> {
         require!(
             self.lower.len() == size && self.upper.len() == size,

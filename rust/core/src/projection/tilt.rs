@@ -61,7 +61,7 @@ pub fn tilt(h: &[f64], weights: Option<&[f64]>, target: Target, out: &mut [f64])
 /// The point of the target that is nearest to a typical atom: the median of a few heavy ones.
 fn origin(h: &[f64], weights: Option<&[f64]>, target: Target) -> Vec<f64> {
     let size = target.lower.len();
-    if target.lower == target.upper {
+    if target.is_exact() {
         return target.lower.to_vec();
     }
     let atoms = h.len() / size;

@@ -68,7 +68,7 @@ impl LinearModel {
     }
 
     /// The coefficients and sigma at a point.
-    pub(super) fn split<'a>(&self, u: &'a [f64]) -> Result<(&'a [f64], f64)> {
+    pub fn split<'a>(&self, u: &'a [f64]) -> Result<(&'a [f64], f64)> {
         let (coef, rest) = u.split_at(self.design.width());
         let sigma = self.sigma.unwrap_or_else(|| rest[0]);
         require!(sigma > 0.0, "sigma must be positive, not {sigma}");

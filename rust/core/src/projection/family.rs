@@ -1,0 +1,166 @@
+//! Tilting a member of an exponential family by its own statistic, which stays in the family.
+
+use std::sync::Arc;
+
+use super::bounded::BoundedBayes;
+use super::projector::Projector;
+use super::solver::{Moments, Solver, Target, Tiltable};
+use crate::curved::Curved;
+use crate::expression::{Function, Tape};
+use crate::interface::{Bayes, Prior, Support};
+use crate::numerics::small::dot;
+use crate::space::Space;
+use crate::{Result, require};
+
+/// The most entries of a statistic that is given by bounds.
+const MAX_SIZE: usize = 64;
+
+pub struct FamilyProjector {
+    model: Arc<Curved>,
+    statistic: Function,
+    /// Eta, with a member as the point.
+    expectation: Tape,
+    /// The multipliers that carry the member in the row to the eta in the point.
+    shift: Tape,
+    /// With multipliers as the point and a member as the row: whether the tilt leaves the family,
+    /// its divergence from the member, its eta and the covariance of its statistic.
+    tilt: Tape,
+}
+
+impl FamilyProjector {
+    pub fn new(model: Arc<Curved>) -> Result<Self> {
+        let (family, sizes) = (&*model.compiled.family, model.compiled.sizes);
+        require!(
+            sizes.statistic <= MAX_SIZE,
+            "the statistic has {} entries, and the limit under Bounds is {MAX_SIZE}",
+            sizes.statistic
+        );
+        let statistic = Function::build(sizes.width, |graph, y| {
+            let unknown = vec![graph.constant(f64::NAN); model.space.width()];
+            let mut summary = family.observe(y, &model.parameters(graph, &unknown, &[])).0;
+            summary.resize(sizes.summary(), graph.constant(0.0));
+            Ok(family.expectation(&summary))
+        })?;
+        let expectation = Tape::build(sizes.parameters, 0, |_, member, _| {
+            Ok(family.expectation(&family.moments(member)))
+        })?;
+        let shift = Tape::build(sizes.statistic, sizes.parameters, |_, eta, base| {
+            let member = family.member(&family.summary(eta, base).0, base);
+            let pairs = family.natural(&member).into_iter().zip(family.natural(base));
+            Ok(pairs
+                .map(|(to, from)| family.violation(&member).select(f64::NAN, to - from))
+                .collect())
+        })?;
+        let tilt = Tape::build(sizes.statistic, sizes.parameters, |graph, multipliers, base| {
+            let pairs = family.natural(base).into_iter().zip(multipliers);
+            let theta: Vec<_> = pairs.map(|(theta, &multiplier)| theta + multiplier).collect();
+            let member = family.with_natural(&theta, base);
+            let eta = family.expectation(&family.moments(&member));
+            let covariance = multipliers.iter().flat_map(|&m| graph.derivatives(&eta, m)).collect();
+            let leading = vec![family.violation(&member), family.divergence(&member, base)];
+            Ok([leading, eta, covariance].concat())
+        })?;
+        Ok(Self { model, statistic, expectation, shift, tilt })
+    }
+
+    /// The family's parameters at a point, and their eta.
+    fn member(&self, u: &[f64]) -> Result<(Vec<f64>, Vec<f64>)> {
+        let member = self.model.member_at(u, &[])?;
+        let eta = self.expectation.at(&member, &[]);
+        Ok((member, eta))
+    }
+}
+
+struct TiltedMember<'a> {
+    tilt: &'a Tape,
+    base: &'a [f64],
+    origin: &'a [f64],
+}
+
+impl TiltedMember<'_> {
+    /// The tape's outputs from the divergence on, unless the tilt has no finite mass.
+    fn at(&self, multipliers: &[f64]) -> Option<Vec<f64>> {
+        let mut outputs = self.tilt.at(multipliers, self.base);
+        let eta = &mut outputs[2..2 + multipliers.len()];
+        eta.iter_mut().zip(self.origin).for_each(|(eta, origin)| *eta -= origin);
+        let is_finite = eta.iter().all(|eta| eta.is_finite());
+        (outputs.remove(0) == 0.0 && is_finite).then_some(outputs)
+    }
+}
+
+impl Tiltable for TiltedMember<'_> {
+    fn origin(&self) -> &[f64] {
+        self.origin
+    }
+
+    fn moments(&mut self, multipliers: &[f64], _: bool, moments: &mut Moments) -> Result<()> {
+        match self.at(multipliers).filter(|all| all.iter().all(|value| value.is_finite())) {
+            None => {
+                moments.log_normalizer = f64::INFINITY;
+                moments.mean.fill(f64::NAN);
+            }
+            Some(outputs) => {
+                let (mean, covariance) = outputs[1..].split_at(multipliers.len());
+                moments.log_normalizer = dot(multipliers, mean) - outputs[0];
+                moments.mean.copy_from_slice(mean);
+                moments.covariance.copy_from_slice(covariance);
+            }
+        }
+        Ok(())
+    }
+
+    /// The limit of the mean as the tilt runs off in that direction.
+    fn reach(&mut self, direction: &[f64]) -> Result<f64> {
+        let stretch = 1e60 / direction.iter().fold(1e-200, |most: f64, d| most.max(d.abs()));
+        let far: Vec<f64> = direction.iter().map(|d| d * stretch).collect();
+        Ok(self.at(&far).map_or(f64::INFINITY, |outputs| {
+            let terms = direction.iter().zip(&outputs[1..]).zip(self.origin);
+            terms.map(|((d, x), origin)| d * x + 1e-14 * (d * (x + origin)).abs()).sum()
+        }))
+    }
+}
+
+impl Projector for FamilyProjector {
+    fn space(&self) -> &Space {
+        &self.model.space
+    }
+
+    fn statistic(&self) -> &Function {
+        &self.statistic
+    }
+
+    fn support(&self) -> Vec<Support> {
+        let unknown = vec![f64::NAN; self.model.space.width()];
+        let fixed = self.model.members().map(|tape| tape.at(&unknown, &[]));
+        fixed.map_or(vec![], |fixed| self.model.compiled.family.support(&fixed))
+    }
+
+    fn divergence(&self, target: Target, u: &[f64]) -> Result<f64> {
+        let (base, eta) = self.member(u)?;
+        let origin = target.nearest(&eta);
+        if origin == eta {
+            return Ok(0.0);
+        }
+        // A member in the box is a start that is good however far away the base lies.
+        let middle = |j: usize| {
+            Some(target.lower[j].midpoint(target.upper[j]))
+                .filter(|x| x.is_finite())
+                .unwrap_or(origin[j])
+        };
+        let starts = [origin.clone(), (0..eta.len()).map(middle).collect()];
+        let mut shifts = starts.iter().map(|eta| self.shift.at(eta, &base));
+        let mut multipliers = shifts
+            .find(|shift| shift.iter().all(|entry| entry.is_finite()))
+            .unwrap_or_else(|| vec![0.0; eta.len()]);
+        let mut member = TiltedMember { tilt: &self.tilt, base: &base, origin: &origin };
+        Solver::default().solve(&mut member, target, &mut multipliers)
+    }
+
+    fn margins(&self, target: Target, u: &[f64]) -> Result<Vec<f64>> {
+        Ok(target.margins(&self.member(u)?.1))
+    }
+
+    fn bounded_bayes(self: Arc<Self>, prior: &Prior) -> Result<Arc<dyn Bayes>> {
+        BoundedBayes::shared(self.clone(), self.model.clone(), prior)
+    }
+}

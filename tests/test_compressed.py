@@ -1,0 +1,191 @@
+"""Estimation from compressed statistics."""
+
+import pickle
+
+import numpy as np
+import pytest
+from scipy import integrate, special, stats
+
+import curvexp as cx
+from support import assert_close, reference
+
+POSITIVE, LINE = (0, np.inf), (-np.inf, np.inf)
+CASE = reference("compressed")[0]
+DATA, ANCHORS = np.array(CASE["data"]), CASE["anchors"]
+
+
+def cauchy(y, theta):
+    return -np.log(np.pi) - np.log1p((y - theta) ** 2)
+
+
+def student(y, theta):
+    return np.log(2 / (np.pi * np.sqrt(3))) - 2 * np.log1p((y - theta) ** 2 / 3)
+
+
+def normal(y, mean, sd=1.0):
+    return -0.5 * ((y - mean) / sd) ** 2 - np.log(sd * np.sqrt(2 * np.pi))
+
+
+def mixture(y, theta):
+    return np.logaddexp(np.log(0.7) + normal(y, 0), np.log(0.3) + normal(y, theta, 0.5))
+
+
+def laplace(y, theta):
+    return -abs(y - theta) - np.log(2)
+
+
+def poisson(y, rate):
+    return y * np.log(rate) - rate - special.gammaln(y + 1)
+
+
+def location(logpdf, statistic, domain=(-10, 10)):
+    return cx.CompressedModel(logpdf, {"theta": domain}, LINE, statistic)
+
+
+CAUCHY = location(cauchy, cx.LogRatios(ANCHORS))
+
+
+def test_reference():
+    assert_close(CAUCHY.divergence(DATA, CASE["thetas"]), CASE["expect"]["divergence"], 1e-12)
+
+
+def test_far_from_zero():
+    model = location(cauchy, cx.LogRatios(np.add(ANCHORS, 1e6)), LINE)
+    assert_close(model.posterior(DATA + 1e6).u_mean - 1e6, CAUCHY.posterior(DATA).u_mean, 1e-7)
+
+
+@pytest.mark.parametrize("logpdf", [cauchy, student, mixture, laplace])
+def test_log_ratios_are_exact_at_the_anchors(logpdf):
+    model = location(logpdf, cx.LogRatios(ANCHORS))
+    x = model.sample(0.7, 100, rng=0)
+    gaps = model.divergence(x, ANCHORS) + [logpdf(x, theta).mean() for theta in ANCHORS]
+    assert_close(gaps, gaps[0], 1e-11)
+    assert_close(model.pythagoras(x, 2).remainder, 0, 1e-11)
+
+
+@pytest.mark.parametrize(
+    ("logpdf", "law", "discrete"),
+    [
+        (cauchy, stats.cauchy, False),
+        (laplace, stats.laplace, False),
+        (poisson, stats.poisson, True),
+    ],
+)
+def test_bins_give_the_multinomial(logpdf, law, discrete):
+    edges, x = np.array([1, 2, 3.5, 6, 15]), law(3).rvs(40, random_state=0)
+    support = POSITIVE if discrete else LINE
+    model = cx.CompressedModel(logpdf, {"t": (0, 9)}, support, cx.Bins(edges), discrete=discrete)
+    counts = np.bincount(np.digitize(x, edges), minlength=6)
+    for t in (0.5, 3, 8):
+        cells = -np.diff([1, *law(t).sf(edges - 0.25 * discrete), 0])
+        assert_close(model.divergence(x, t), special.rel_entr(counts / 40, cells).sum(), 1e-11)
+    assert_close(model.tilted(x, 2).cdf(edges - 0.25 * discrete), counts.cumsum()[:-1] / 40, 1e-8)
+
+
+@pytest.mark.parametrize("kind", ["normal", "poisson"])
+def test_a_sufficient_statistic_gives_the_exact_posterior(kind):
+    params = {"t": POSITIVE}
+    if kind == "normal":
+        exact = cx.CurvedFamily(cx.families.Normal(), lambda t: {"mean": t, "sd": t}, params)
+        model = cx.CompressedModel(lambda y, t: normal(y, t, t), params, LINE, lambda y: [y, y**2])
+    else:
+        exact = cx.CurvedFamily(cx.families.Poisson(), lambda t: {"rate": t}, params)
+        model = cx.CompressedModel(poisson, params, POSITIVE, lambda y: y, discrete=True)
+    x, points = exact.sample(3, 12, rng=0), [0.01, 1, 30, 1e4]
+    assert_close(model.divergence(x, points), exact.divergence(x, points), 1e-10)
+    assert_close(model.mle(x).u, exact.mle(x).u, 1e-7)
+    assert_close(model.mle(x).cov, exact.mle(x).cov, 1e-7)
+    found, expected = model.posterior(x), exact.posterior(x)
+    for result in (
+        lambda post: post.u_mean,
+        lambda post: post.interval(),
+        lambda post: post.eta_mean,
+        lambda post: post.predictive().logpdf([0, 3, 9]),
+        lambda post: post.predictive().interval(0.9),
+        lambda post: post.extended_plugin().logpdf([0, 3, 9]),
+    ):
+        assert_close(result(found), result(expected), 1e-8)
+
+
+def test_a_heavy_tail_on_the_integers():
+    def yule(y, rho):
+        return np.log(rho) - np.log(y) - np.log1p(y)
+
+    model = cx.CompressedModel(yule, {"rho": POSITIVE}, (1, np.inf), cx.Bins([3]), discrete=True)
+    assert_close(model.divergence([1, 5], 1), special.rel_entr(0.5, [2 / 3, 1 / 3]).sum(), 1e-12)
+
+
+def test_a_larger_set_never_has_a_larger_divergence():
+    points = [-3, 0, 0.6, 4]
+    fewer = location(cauchy, cx.LogRatios(ANCHORS[:3]))
+    assert (fewer.divergence(DATA, points) <= CAUCHY.divergence(DATA, points)).all()
+    boxes = [CAUCHY.statistic(cx.Bounds(DATA - k, DATA + k)) for k in (0, 0.01, 0.3, np.inf)]
+    found = np.array([CAUCHY.divergence(box, points) for box in boxes])
+    assert_close(found[0], CAUCHY.divergence(DATA, points), 1e-11)
+    assert (np.diff(found, axis=0) <= 0).all()
+    ((lower, upper),) = CAUCHY.consistent_set(boxes[2])
+    assert (CAUCHY.divergence(boxes[2], [lower + 1e-6, upper - 1e-6]) == 0).all()
+    assert (CAUCHY.divergence(boxes[2], [lower - 1e-4, upper + 1e-4]) > 0).all()
+    assert CAUCHY.posterior(boxes[2]).u_cov > CAUCHY.posterior(DATA).u_cov
+
+
+def test_the_tilted_member_meets_the_statistic():
+    tilted = pickle.loads(pickle.dumps(CAUCHY.tilted(DATA, 2)))
+    for anchor, mean in zip(ANCHORS[1:], CAUCHY.statistic(DATA).mean, strict=True):
+        found = integrate.quad(
+            lambda y, a=anchor: (cauchy(y, a) - cauchy(y, -2)) * tilted.pdf(y), *LINE
+        )
+        assert_close(found[0], mean, 1e-8)
+    assert_close(tilted.divergence, CAUCHY.divergence(DATA, 2), 1e-14)
+
+
+@pytest.mark.parametrize(("logpdf", "law"), [(cauchy, stats.cauchy), (laplace, stats.laplace)])
+def test_posterior_against_a_grid(logpdf, law):
+    model = location(logpdf, lambda y: [np.tanh(y), y > 1])
+    post = pickle.loads(pickle.dumps(model.posterior(DATA, prior={"theta": stats.norm(0, 2)})))
+    grid = np.linspace(-0.5, 1.7, 2001)
+    weights = stats.norm(0, 2).pdf(grid) * np.exp(-200 * model.divergence(DATA, grid))
+    weights /= weights.sum()
+    assert_close(post.u_mean, weights @ grid, 1e-8)
+    assert_close(post.predictive().pdf(3), weights @ law(grid).pdf(3), 1e-8)
+    assert_close(post.predictive().cdf(0.5), weights @ law(grid).cdf(0.5), 1e-8)
+    assert stats.kstest(post.predictive().sample(200, rng=0), law(post.u_mean).cdf).pvalue > 1e-3
+
+
+def test_statistics_stream():
+    seen = CAUCHY.statistic(DATA[:50]).update(DATA[50:120]) + CAUCHY.statistic(DATA[120:])
+    direct = [np.mean(cauchy(DATA, anchor) - cauchy(DATA, -2)) for anchor in ANCHORS[1:]]
+    assert_close(pickle.loads(pickle.dumps(seen)).mean, direct, 1e-14)
+    assert seen.n == 200
+    weighted = CAUCHY.statistic([1, 2, 3], weights=[2, 0, 1])
+    assert_close(weighted.mean, CAUCHY.statistic([1, 1, 3]).mean, 1e-14)
+
+
+def test_dependent_moments_and_mixed_units():
+    plain = location(cauchy, lambda y: [np.tanh(y), np.arctan(y)])
+    mixed = location(cauchy, lambda y: [1e9 * np.tanh(y), 1e-9 * np.arctan(y), np.tanh(y) + 5])
+    assert_close(mixed.divergence(DATA, [0, 2]), plain.divergence(DATA, [0, 2]), 1e-10)
+
+
+def test_the_hull_and_its_boundary():
+    model = location(cauchy, lambda y: y > 0)
+    assert_close(model.divergence([1, 2], 0), np.log(2), 1e-10)
+    with pytest.raises(cx.InfeasibleError):
+        model.divergence(cx.Statistic(mean=1.5, n=3), 0)
+
+
+def test_bad_input():
+    for logpdf in (cauchy, student):
+        with pytest.raises(ValueError, match="cannot be tilted"):
+            location(logpdf, lambda y: y).posterior(DATA)
+    for logpdf in (lambda y, theta: stats.cauchy.logpdf(y, theta), stats.cauchy.logpdf):
+        with pytest.raises(TypeError, match="write the formula out"):
+            location(logpdf, np.tanh)
+    with pytest.raises(ValueError, match="total mass"):
+        location(lambda y, theta: -((y - theta) ** 2), np.tanh).divergence(DATA, 0)
+    with pytest.raises(ValueError, match="row 1"):
+        cx.CompressedModel(poisson, {"t": POSITIVE}, POSITIVE, np.sqrt, discrete=True).mle([1, 2.5])
+    with pytest.raises(ValueError, match="increasing"):
+        cx.Bins([1, 0])
+    with pytest.raises(ValueError, match="anchor 1"):
+        location(cauchy, cx.LogRatios([0, 20]))
