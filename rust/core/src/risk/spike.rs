@@ -15,10 +15,8 @@ use super::{Design, Estimator, Experiment, Rule, Truth, controlled, if_defined};
 use crate::closed_form::spike::scatter::Scatter;
 use crate::closed_form::spike::{Spike, SpikedCovariance, tridiagonal_spectrum};
 use crate::closed_form::{FactoredNormal, Projection};
-use crate::geometry::{self, Geometry, LogPrior};
-use crate::interface::{
-    Bayes, Data, Density, Model, Options, Posterior, Prediction, Prior, Statistic,
-};
+
+use crate::interface::{Bayes, Data, Density, Model, Options, Posterior, Prediction, Statistic};
 use crate::numerics::draws::Draws;
 use crate::numerics::simd::LANES;
 use crate::numerics::{small, threads};
@@ -35,8 +33,6 @@ pub struct Spiked {
     /// For each prior, if a rule needs its posterior.
     bayes: Vec<Option<Arc<dyn Bayes>>>,
     shifters: Vec<Option<Shifter>>,
-    /// For the difference of two expansions, from which the prior cancels.
-    any_prior: LogPrior,
     needs_data: bool,
 }
 
@@ -60,10 +56,12 @@ fn colour(spike: &Spike, scale: f64, normals: &[f64]) -> Vec<f64> {
         .collect()
 }
 
-fn divergence(truth: &Spike, density: Arc<dyn Density>) -> f64 {
+fn factored(density: Arc<dyn Density>) -> Arc<FactoredNormal> {
     let any: Arc<dyn Any + Send + Sync> = density;
-    let normal: Arc<FactoredNormal> =
-        any.downcast().expect("a spike's plug-ins are factored normals");
+    any.downcast().expect("a spike's plug-ins are factored normals")
+}
+
+fn divergence(truth: &Spike, normal: &FactoredNormal) -> f64 {
     let (dim, rank) = (truth.mean.len(), normal.variances.len());
     let offset = truth.mean.iter().zip(&normal.mean).map(|(a, b)| a - b);
     let reach = (truth.noise * truth.strength).sqrt();
@@ -101,14 +99,7 @@ impl Spiked {
         };
         let bayes = design.priors.iter().enumerate().map(bayes).collect::<Result<_>>()?;
         let shifters = Shifter::all(model.clone(), &design)?;
-        Ok(Self {
-            any_prior: model.prior(&Prior::Jeffreys)?,
-            model,
-            design,
-            bayes,
-            shifters,
-            needs_data,
-        })
+        Ok(Self { model, design, bayes, shifters, needs_data })
     }
 
     fn dof(&self) -> f64 {
@@ -155,24 +146,55 @@ impl Spiked {
         self.model.summarize(Data { sets: 1, rows, values: &values, weights: None, given: &[] })
     }
 
-    /// The mean over some points of the term of order 1 / n in bayes / extended - 1, taken at the truth.
-    /// It has mean zero, and cancels most of the noise from the points if the direction is well found.
-    fn leading_noise(&self, truth: &Spike, axis: &[f64], points: &[f64]) -> Result<f64> {
-        let u = self.model.point(truth.strength, &truth.direction, truth.noise, truth.mean);
-        let (rows, mut terms) = (geometry::Design::independent(), [0.0; 2 * FUTURES]);
-        if truth.strength < 1e-6 {
-            return Ok(0.0);
-        }
-        self.model.corrections(&u, &self.any_prior, &rows, &rows, points, &mut terms)?;
-        let mean = terms.chunks(2).map(|pair| pair[1] - pair[0]).sum::<f64>() / FUTURES as f64;
-        // In a small sample, the logarithm flattens this quartic.
-        Ok(small::dot(axis, &truth.direction).powi(4) * mean / (self.design.n + 10.0))
+    /// A control variate with mean zero. To order 1 / n, ln(bayes / extended) is a sum of Hermite
+    /// polynomials of degree four in the new row, standardised by the extended plug-in. This is their
+    /// mean over the points, less their exact mean under the truth.
+    fn quartic_noise(&self, truth: &Spike, extended: &FactoredNormal, points: &[f64]) -> f64 {
+        let (dim, k) = (self.model.dim, (self.model.dim - 1) as f64);
+        let (axis, top) = (&extended.axes()[..dim], extended.variances[0]);
+        let unseen = (dim - extended.variances.len()) as f64;
+        let rest = (extended.variances[1..].iter().sum::<f64>() + unseen * extended.floor) / k;
+        let free_noise = if self.model.noise.is_none() { 0.5 / k } else { 0.0 };
+        // In the squared lengths along and across the leading axis.
+        let quartic = |a: f64, b: f64| {
+            0.5 * (a * (a - 6.0) + 3.0)
+                + (a - 1.0) * (b - k)
+                + free_noise * (b * b - (k + 2.0) * (2.0 * b - k))
+        };
+        let products = |x: &[f64], y: &[f64]| {
+            let along = small::dot(x, axis) * small::dot(y, axis);
+            (along / top, (small::dot(x, y) - along) / rest)
+        };
+        let centred =
+            |y: &[f64]| y.iter().zip(&extended.mean).map(|(y, mean)| y - mean).collect::<Vec<_>>();
+        let at_point = |y: Vec<f64>| {
+            let (a, b) = products(&y, &y);
+            quartic(a, b)
+        };
+        let sampled = points.chunks(dim).map(centred).map(at_point).sum::<f64>() / FUTURES as f64;
+
+        // A row is the offset, plus the spike times a standard normal, plus noise.
+        let spike: Vec<f64> =
+            truth.direction.iter().map(|w| (truth.noise * truth.strength).sqrt() * w).collect();
+        let offset = centred(truth.mean);
+        let (ss, so, oo) =
+            (products(&spike, &spike), products(&spike, &offset), products(&offset, &offset));
+        let (along, noise) = (truth.noise / top + ss.0, truth.noise / rest);
+        let (mean_a, mean_b) = (along + oo.0, k * noise + ss.1 + oo.1);
+        let variance_a = 2.0 * along * (along + 2.0 * oo.0);
+        let variance_b =
+            2.0 * (noise * (k * noise + 2.0 * ss.1 + 2.0 * oo.1) + ss.1 * ss.1) + 4.0 * so.1 * so.1;
+        let covariance = 2.0 * ss.0 * ss.1 + 4.0 * so.0 * so.1;
+        let exact =
+            quartic(mean_a, mean_b) + 0.5 * variance_a + covariance + free_noise * variance_b;
+        // In a small sample, or under a poor fit, the logarithm flattens the quartic.
+        let misfit = (0.5 * mean_a.max(mean_b / k)).max(1.0);
+        0.5 * (sampled - exact) / ((self.design.n + 8.0 + k) * misfit * misfit)
     }
 
     fn bayes_loss(
         &self,
         truth: &Spike,
-        statistic: &Statistic,
         posterior: Arc<dyn Posterior>,
         normals: &[f64],
     ) -> Result<f64> {
@@ -190,11 +212,11 @@ impl Spiked {
                 + dim * (TAU * truth.noise).ln()
                 + truth.strength.ln_1p());
         let bayes = mean_log(&*posterior.clone().density(Prediction::Bayes, &[])?)?;
-        let axis = Scatter::of(&statistic.summary, self.model.dim).top_axis();
-        let bayes = bayes - self.leading_noise(truth, axis, &points)?;
         Ok(match if_defined(posterior.density(Prediction::Extended, &[]))? {
             Some(control) => {
-                controlled([own, mean_log(&*control)?, bayes], divergence(truth, control), dim)
+                let control = factored(control);
+                controlled([own, mean_log(&*control)?, bayes], divergence(truth, &control), dim)
+                    + self.quartic_noise(truth, &control, &points)
             }
             None => own - bayes,
         })
@@ -219,10 +241,7 @@ impl Spiked {
                     scatter => {
                         let (mean, variances) = (scatter.origin.to_vec(), scatter.values.to_vec());
                         let axes = Arc::new(scatter.axes.to_vec());
-                        divergence(
-                            truth,
-                            Arc::new(FactoredNormal { mean, floor: 1.0, variances, axes }),
-                        )
+                        divergence(truth, &FactoredNormal { mean, floor: 1.0, variances, axes })
                     }
                 },
                 Err(_) => f64::NAN,
@@ -289,7 +308,7 @@ impl Experiment for Spiked {
                         if_defined(posterior(prior).density(Prediction::Extended, &[]))?
                     }
                     Rule::Bayes(prior) => {
-                        out[i] = self.bayes_loss(&truth, &statistic, posterior(prior), future)?;
+                        out[i] = self.bayes_loss(&truth, posterior(prior), future)?;
                         continue;
                     }
                     _ => match (shifter, &fit) {
@@ -299,7 +318,7 @@ impl Experiment for Spiked {
                         _ => None,
                     },
                 };
-                out[i] = density.map_or(f64::NAN, |density| divergence(&truth, density));
+                out[i] = density.map_or(f64::NAN, |density| divergence(&truth, &factored(density)));
             }
             kept.extend(self.needs_data.then_some((truth, statistic)));
         }
