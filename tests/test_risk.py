@@ -137,14 +137,18 @@ def test_a_normal_far_from_zero(n):
 
 def test_the_mle_is_the_global_one():
     """With few rows the likelihood of a correlation often has two modes."""
-    model = models.correlation()
 
-    def searched(mean, n):
-        rho = model.mle(cx.Statistic(mean=mean, n=n), batch=True).u
-        return np.hstack([np.ones_like(rho), rho, np.ones_like(rho)])
+    def best_root(mean, n):
+        squares, product = mean[:, :1] + mean[:, 2:], mean[:, 1:2]
+        roots = np.array([np.roots([1, -b, a - 1, -b]) for a, b in np.hstack([squares, product])])
+        is_real = (np.abs(roots.imag) < 1e-9) & (np.abs(roots) < 1)
+        rho = np.where(is_real, roots.real, 0)
+        misfit = np.log(1 - rho**2) + (squares - 2 * rho * product) / (1 - rho**2)
+        best = np.take_along_axis(rho, np.where(is_real, misfit, np.inf).argmin(1)[:, None], 1)
+        return np.hstack([np.ones_like(best), best, np.ones_like(best)])
 
-    study = cx.risk(model, 0.2, 4, {"mle": "mle", "searched": searched}, replicates=4096)
-    assert abs(study.difference("mle", "searched").value) < 1e-6
+    study = cx.risk(models.correlation(), 0.2, 4, {"mle": "mle", "root": best_root}, None, 4096)
+    assert abs(study.difference("mle", "root").value) < 1e-6
 
 
 def test_the_spike_on_both_engines():
