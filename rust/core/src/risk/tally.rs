@@ -25,7 +25,7 @@ impl Moments {
                 if let Some(second) = second {
                     value -= load(simd, &second[at..], second[0]);
                 }
-                value = value - origin;
+                value -= origin;
                 (sum, squares) = (sum + value, value.mul_add(value, squares));
             }
             (sum.to_array().iter().sum::<f64>(), squares.to_array().iter().sum::<f64>())
