@@ -142,8 +142,8 @@ def test_spike_in_two_dimensions(make, strength):
 def spike_in_a_chart(geo, dim, noise, mean):
     """The spike as a CurvedFamily, whose direction is projected from the tangent plane at a point.
 
-    That chart agrees with normal coordinates to second order. Also gives the point in it, and the log
-    of the sphere's area element.
+    That chart agrees with normal coordinates to second order. Also gives the point in it, and the
+    log of the sphere's area element.
     """
     centre, axes = geo.u[1 : dim + 1], geo.axes[1:dim, 1 : dim + 1]
 

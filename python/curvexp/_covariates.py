@@ -37,6 +37,7 @@ class ConditionalModel(Model):
     """The base of the models that take ``given=``."""
 
     _is_plotted = True
+    _is_conditional = True
     # The number of covariates in a row, or None if the data decide.
     _covariate_width: int | None = None
 

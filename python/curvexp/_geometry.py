@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from . import _core
-from ._arrays import SINGLE, Array, Batch, Columns, Errors, as_floats, as_number
+from ._arrays import SINGLE, Array, Batch, Columns, as_floats, as_number
 from ._density import Density
 from ._trace import record, verify
 from ._user_priors import PriorLike
@@ -22,6 +21,20 @@ if TYPE_CHECKING:
     from ._model import Model
 
 _PRIORS_KEPT = 32
+
+
+class _lazy:
+    """A cached property without a lock, which before Python 3.12 costs as much as a metric."""
+
+    def __init__(self, compute: Callable[[Any], Any]) -> None:
+        self._compute, self._name, self.__doc__ = compute, compute.__name__, compute.__doc__
+
+    def __get__(self, owner: Any, _: type | None = None) -> Any:
+        if owner is None:
+            return self
+        value = self._compute(owner)
+        setattr(owner, self._name, value)
+        return value
 
 
 class Superharmonic(NamedTuple):
@@ -71,23 +84,11 @@ def check_superharmonic(model: Model, prior: PriorLike, given: ArrayLike | None)
     return Superharmonic(False, np.array(found[0]), found[1], False, points)
 
 
-def geometry(
-    model: Model, u: Any, given: ArrayLike | None, batch: bool, errors: Errors
-) -> Geometry:
-    if errors != "raise" and not (errors == "mask" and batch):
-        raise ValueError(f'errors must be "raise", or "mask" with batch=True, not {errors!r}')
-    points = model._parameters.points(u) if batch else model._parameters.point(u)
+def _design(model: Model, given: ArrayLike | None) -> tuple[Array, tuple[int, ...], Columns | None]:
+    """The covariates, the shape of the axis that their rows make, and their columns."""
     covariates, rows = model._new_rows(given, None)
-    design, columns = None, None
-    if given is not None:
-        count = math.prod(rows)
-        design, columns = (
-            covariates.copy(),
-            model._data_rows(given if rows else covariates.reshape(1, -1), (1, count), None)[1],
-        )
-    return Geometry(
-        model, points, design, rows, columns, Batch(points.shape[:1], errors) if batch else SINGLE
-    )
+    table = given if rows else covariates.reshape(1, -1)
+    return covariates.copy(), rows, model._data_rows(table, (1, math.prod(rows)), None)[1]
 
 
 class Geometry:
@@ -101,22 +102,21 @@ class Geometry:
     A gain is ``n**2`` times the KL risk saved with n observations. A shift is n times the change.
     """
 
-    def __init__(
-        self,
-        model: Model,
-        points: Array,
-        given: Array | None,
-        rows: tuple[int, ...],
-        columns: Columns | None,
-        batch: Batch,
-    ) -> None:
-        self._model, self._given, self._rows, self._columns = model, given, rows, columns
-        self._batch, self._dim = batch, model._manifold.dim
-        self._core = model._manifold.core.at(points, given, rows[0] if rows else 1, batch.errors)
+    _given: Array | None = None
+    _rows: tuple[int, ...] = ()
+    _columns: Columns | None = None
+
+    def __init__(self, model: Model, points: Array, given: ArrayLike | None, batch: Batch) -> None:
+        count, manifold = 1, model._manifold
+        if given is not None or model._is_conditional:
+            self._given, self._rows, self._columns = _design(model, given)
+            count = math.prod(self._rows)
+        self._model, self._batch, self._dim = model, batch, manifold.dim
+        self._core = manifold.core.at(points, self._given, count, batch.errors)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        points = self._core.points()
-        return Geometry, (self._model, points, self._given, self._rows, self._columns, self._batch)
+        arguments = self._model, self._core.points(), self._given, self._batch
+        return Geometry, arguments, {"_columns": self._columns}
 
     def __repr__(self) -> str:
         if self._batch.shape:
@@ -127,7 +127,9 @@ class Geometry:
     def _eta(self) -> tuple[int, ...]:
         return (*self._rows, self._model._manifold.statistic_size)
 
-    def _read(self, name: str, *shape: int) -> Any:
+    def _read(self, name: str, shape: tuple[int, ...] = ()) -> Any:
+        if shape and self._batch is SINGLE:
+            return self._core.read(name).reshape(shape)
         return self._batch.result(self._core.read(name), *shape)
 
     def _prior(self, prior: PriorLike) -> _core.LogPrior:
@@ -143,49 +145,49 @@ class Geometry:
         """The point, flat and in declared order."""
         return self._batch.result(self._core.points(), self._model._parameters.size)
 
-    @cached_property
+    @_lazy
     def axes(self) -> Any:
         """The velocity of ``u`` along each axis of the chart, of shape ``(d, len(u))``.
 
         The axes are the declared parameters. A ``Simplex`` has its first ``size - 1`` entries, and
         the unit ``direction`` of a built-in model has normal coordinates.
         """
-        return self._read("axes", self._dim, self._model._parameters.size)
+        return self._read("axes", (self._dim, self._model._parameters.size))
 
-    @cached_property
+    @_lazy
     def metric(self) -> Any:
         """The Fisher metric ``g[a, b]``, of shape ``(d, d)``."""
-        return self._batch.result(self._core.read("metric"), self._dim, self._dim)
+        return self._read("metric", (self._dim, self._dim))
 
-    @cached_property
+    @_lazy
     def log_jeffreys(self) -> Any:
         """The log of ``jeffreys``, which does not overflow in many dimensions."""
         return self._read("log_jeffreys")
 
-    @cached_property
+    @_lazy
     def jeffreys(self) -> Any:
         """The Jeffreys density ``sqrt(det(g))``."""
         return np.exp(self.log_jeffreys)
 
     def _connections(self) -> None:
-        dim = self._dim
-        both = self._batch.result(self._core.read("connections"), 2, dim, dim, dim)
-        pair = (both[:, 0], both[:, 1]) if self._batch.shape else (both[0], both[1])
-        self.e_connection, self.m_connection = pair
+        """Both come from one pass."""
+        both = self._read("connections", (2, self._dim, self._dim, self._dim))
+        both = both.swapaxes(0, 1) if both.ndim == 5 else both
+        self.e_connection, self.m_connection = both[0], both[1]
 
-    @cached_property
+    @_lazy
     def e_connection(self) -> Any:
         """``(d_a d_b theta) . (d_c eta)``, indexed ``[a, b, c]``: shape ``(d, d, d)``."""
         self._connections()
         return self.e_connection
 
-    @cached_property
+    @_lazy
     def m_connection(self) -> Any:
         """``(d_a d_b eta) . (d_c theta)``, indexed ``[a, b, c]``: shape ``(d, d, d)``."""
         self._connections()
         return self.m_connection
 
-    @cached_property
+    @_lazy
     def skewness(self) -> Any:
         """The third moments of the scores, ``m_connection - e_connection``: shape ``(d, d, d)``."""
         return self.m_connection - self.e_connection
@@ -195,12 +197,12 @@ class Geometry:
         share = (1 + as_number(alpha, "alpha")) / 2
         return share * self.e_connection + (1 - share) * self.m_connection
 
-    @cached_property
+    @_lazy
     def tangent_basis(self) -> Any:
         """The derivatives ``d_a eta``, of shape ``(d, m)``."""
-        return self._read("tangent_basis", self._dim, *self._eta)
+        return self._read("tangent_basis", (self._dim, *self._eta))
 
-    @cached_property
+    @_lazy
     def ancillary_basis(self) -> Any:
         """Changes of eta that are orthogonal to the model, of shape ``(m - d, m)``.
 
@@ -209,26 +211,26 @@ class Geometry:
         count = math.prod(self._eta) - self._dim
         return self._batch.result(self._core.ancillary_basis(), count, *self._eta)
 
-    @cached_property
+    @_lazy
     def mixture_curvature(self) -> Any:
         """``H[a, b, i] = d_a d_b eta_i - Gm_ab^c d_c eta_i``, of shape ``(d, d, m)``."""
-        return self._read("mixture_curvature", self._dim, self._dim, *self._eta)
+        return self._read("mixture_curvature", (self._dim, self._dim, *self._eta))
 
-    @cached_property
+    @_lazy
     def efron_curvature(self) -> Any:
         """The norm of the exponential embedding curvature. It is zero for an exponential family."""
         return self._read("efron_curvature")
 
-    @cached_property
+    @_lazy
     def orthogonal_shift(self) -> Any:
         """The optimal shift of eta across the model, ``g^ab H_ab / 2``, of shape ``(m,)``."""
-        return self._read("orthogonal_shift", *self._eta)
+        return self._read("orthogonal_shift", self._eta)
 
-    @cached_property
+    @_lazy
     def _gains(self) -> Array:
         return self._core.read("gains").reshape(-1, 2)
 
-    @cached_property
+    @_lazy
     def extended_gain(self) -> Any:
         """The extended plug-in's gain over the plug-in with the same parallel shift.
 
@@ -236,12 +238,12 @@ class Geometry:
         """
         return self._batch.result(self._gains[:, 0].copy())
 
-    @cached_property
+    @_lazy
     def bayes_gain(self) -> Any:
         """The Bayesian predictive density's gain over the plug-in with the same parallel shift."""
         return self._batch.result(self._gains[:, 1].copy())
 
-    @cached_property
+    @_lazy
     def shift_cosine(self) -> Any:
         """The cosine between those two shifts, ``sqrt(extended_gain / bayes_gain)``.
 
@@ -393,5 +395,5 @@ class Geometry:
     def bayes_correction(
         self, y: ArrayLike, prior: PriorLike = None, *, given: ArrayLike | None = None
     ) -> Any:
-        """The same as ``extended_correction``, for the Bayesian predictive density (Komaki 1996)."""
+        """As ``extended_correction``, for the Bayesian predictive density (Komaki 1996)."""
         return self._correction(1, y, prior, given)

@@ -27,7 +27,7 @@ from ._arrays import (
 from ._bounds import Bounds
 from ._density import Density
 from ._fit import Fit
-from ._geometry import Geometry, Manifold, Superharmonic, check_superharmonic, geometry
+from ._geometry import Geometry, Manifold, Superharmonic, check_superharmonic
 from ._parameters import Parameters
 from ._posterior import Posterior
 from ._projection import (
@@ -57,6 +57,7 @@ class Model:
 
     # Whether a posterior can show its data, which statistics then keep.
     _is_plotted = False
+    _is_conditional = False
     _fit_type: type[Fit] = Fit
     _posterior_type: type[Posterior] = Posterior
 
@@ -334,7 +335,13 @@ class Model:
         errors : {"raise", "mask"}
             In a batch, whether a point without a geometry raises, with its index, or is masked.
         """
-        return geometry(self._at(given), u, given, batch, errors)
+        if errors != "raise" and not (errors == "mask" and batch):
+            raise ValueError(f'errors must be "raise", or "mask" with batch=True, not {errors!r}')
+        model = self._at(given) if self._is_conditional else self
+        if not batch:
+            return Geometry(model, model._parameters.point(u), given, SINGLE)
+        points = model._parameters.points(u)
+        return Geometry(model, points, given, Batch(points.shape[:1], errors))
 
     def check_superharmonic(
         self, prior: PriorLike = None, *, given: ArrayLike | None = None
@@ -343,8 +350,9 @@ class Model:
 
         If there is none, ``sqrt(prior / jeffreys)`` is superharmonic, and to order ``1 / n**2`` the
         prior predicts no worse than Jeffreys' anywhere. A witness disproves that. A pass is only
-        numerical evidence: the search tries 4,096 points, with magnitudes from 1e-10 to 1e10, and
-        then descends from the worst. The arguments are as for ``posterior`` and ``geometry``.
+        numerical evidence: the search tries up to 65,536 points, with magnitudes from 1e-10 to
+        1e10, and then descends from the worst. The arguments are as for ``posterior`` and
+        ``geometry``.
         """
         return check_superharmonic(self._at(given), prior, given)
 

@@ -13,7 +13,7 @@ use crate::{Result, vectorized};
 type Lanes = [f64; LANES];
 
 /// A pivot this far below its column's norm, in squares, is mostly rounding.
-const TRUSTED: f64 = 1e-23;
+pub(crate) const TRUSTED: f64 = 1e-23;
 
 /// One variable rises at unit rate. On a simplex, another falls to make room.
 #[derive(Clone, Copy)]
@@ -149,6 +149,19 @@ impl Totals {
         self.at(point, output)
     }
 
+    /// Copies one number of each point. They run through the sums, the squared norms of the
+    /// Jacobian's columns, and the square that has D on its diagonal and U above it.
+    pub fn copy(&self, number: usize, out: &mut [f64]) {
+        let Layout { sums, dim, .. } = self.layout;
+        let index = number
+            + if number < sums { 0 } else { sums }
+            + if number < sums + dim { 0 } else { dim };
+        let (whole, rest) = out.as_chunks_mut::<LANES>();
+        (0..whole.len())
+            .for_each(|vector| whole[vector] = self.state[vector * self.stride + index]);
+        (0..rest.len()).for_each(|lane| rest[lane] = self.at(whole.len() * LANES + lane, index));
+    }
+
     /// Adds the first sum and half the log determinant of the metric, or NaN where rounding has
     /// spoiled that, to the value of each point.
     pub fn add_log_density(&self, out: &mut [f64]) {
@@ -179,7 +192,7 @@ impl Totals {
 }
 
 /// The first parameter that adds nothing to those before it, given the metric's lower factor.
-pub(crate) fn first_dependent(lower: &[f64], dim: usize) -> Option<usize> {
+pub(super) fn first_dependent(lower: &[f64], dim: usize) -> Option<usize> {
     (0..dim).find(|&k| {
         let row = &lower[k * dim..][..=k];
         let trusted = row[k].powi(2) > TRUSTED * crate::numerics::small::dot(row, row);

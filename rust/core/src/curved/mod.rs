@@ -22,7 +22,7 @@ mod statistic;
 mod target;
 
 pub use batch::Shared;
-pub(crate) use information::{Layout, Totals, first_dependent};
+pub(crate) use information::{Layout, TRUSTED, Totals};
 pub use model::Curved;
 pub(crate) use noise::Noise;
 pub use posterior::{CurvedBayes, CurvedPosterior};

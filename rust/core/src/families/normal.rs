@@ -98,6 +98,22 @@ impl Normal {
         self.pairs().map(|(i, j)| if i == j { FRAC_1_SQRT_2 } else { 1.0 } * entry(i, j)).collect()
     }
 
+    /// A summary's mean and covariance less those of a member, in that member's standard deviations.
+    fn standardised<'g>(
+        &self,
+        summary: &[Expr<'g>],
+        origin: &[Expr<'g>],
+    ) -> (Exprs<'g>, Exprs<'g>) {
+        let (centre, covariance) = self.unpack(origin);
+        let (root, excess) = (
+            Cholesky::new(&covariance, self.dim),
+            difference(&self.symmetric(summary), &self.symmetric(&self.moments(origin))),
+        );
+        let z =
+            root.solve(&difference(if self.mean.is_none() { summary } else { &centre }, &centre));
+        (z, if excess.is_empty() { excess } else { root.whiten(&excess) })
+    }
+
     fn inverse<'g>(&self, graph: &'g Graph, root: &Cholesky<'g>) -> Exprs<'g> {
         let unit =
             |k: usize| (0..self.dim).map(|i| graph.constant(f64::from(i == k))).collect::<Vec<_>>();
@@ -310,28 +326,19 @@ impl Family for Normal {
     }
 
     fn natural_about<'g>(&self, parameters: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g> {
-        let ((mean, covariance), (centre, spread)) = (self.unpack(parameters), self.unpack(origin));
-        let (root, unit) = (Cholesky::new(&covariance, self.dim), Cholesky::new(&spread, self.dim));
-        let columns: Vec<_> = (0..self.dim)
-            .filter(|_| self.covariance.is_none())
-            .map(|j| root.solve(&unit.column(j)))
-            .collect();
-        let precision = |i: usize, j: usize| -mean[0].graph().dot(&columns[i], &columns[j]);
-        self.pack(
-            unit.transposed_times(&root.solve_both(&difference(&mean, &centre))),
-            self.orthonormal(precision),
-        )
+        let (z, mut relative) = self.standardised(&self.moments(parameters), origin);
+        if relative.is_empty() {
+            return z;
+        }
+        // At the origin this is the identity, and the derivatives of its inverse fold to products.
+        relative.iter_mut().step_by(self.dim + 1).for_each(|entry| *entry = *entry + 1.0);
+        let root = Cholesky::new(&relative, self.dim);
+        let precision = self.inverse(z[0].graph(), &root);
+        self.pack(root.solve_both(&z), self.orthonormal(|i, j| -precision[i * self.dim + j]))
     }
 
     fn expectation_about<'g>(&self, summary: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g> {
-        let (centre, covariance) = self.unpack(origin);
-        let root = Cholesky::new(&covariance, self.dim);
-        let z =
-            root.solve(&difference(if self.mean.is_none() { summary } else { &centre }, &centre));
-        let excess = match self.covariance {
-            Some(_) => vec![],
-            None => root.whiten(&difference(&self.symmetric(summary), &covariance)),
-        };
+        let (z, excess) = self.standardised(summary, origin);
         self.pack(z.clone(), self.orthonormal(|i, j| excess[i * self.dim + j] + z[i] * z[j]))
     }
 

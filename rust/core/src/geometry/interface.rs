@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::field::{Field, LogPrior};
 use crate::expression::Columns;
 use crate::interface::{Density, Failure, Prior, Statistic};
+use crate::numerics::threads;
 use crate::{Error, Result, require};
 
 /// The most numbers in a result, or in an array that leads to one.
@@ -242,4 +243,21 @@ pub(super) fn each_point(
         fill(u, out)?;
         if out.iter().all(|value| value.is_finite()) { Ok(()) } else { Err(not_finite(u)) }
     })
+}
+
+/// [`Geometry::corrections`] from a formula for one observation.
+pub(super) fn each_observation(
+    y: &[f64],
+    width: usize,
+    out: &mut [f64],
+    pair: impl Fn(&[f64]) -> [f64; 2] + Sync,
+) -> Result<()> {
+    let run = (32768 / width).max(1);
+    threads::for_each(
+        y.chunks(run * width).zip(out.as_chunks_mut().0.chunks_mut(run)),
+        |(y, out)| {
+            (0..out.len()).for_each(|k| out[k] = pair(&y[k * width..][..width]));
+            Ok(())
+        },
+    )
 }

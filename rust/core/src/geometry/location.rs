@@ -7,7 +7,7 @@ use std::f64::consts::PI;
 use std::sync::Arc;
 
 use super::field::{Field, Form, LogPrior, prior_gain, vector_space};
-use super::interface::{Design, Geometry, Quantity, Shift, each_point};
+use super::interface::{Design, Geometry, Quantity, Shift, each_observation, each_point};
 use super::sphere::{Normal, scaled, stepped, unit};
 use crate::closed_form::{FisherSphere, Location};
 use crate::interface::{Density, Failure, Prior, Statistic};
@@ -254,16 +254,18 @@ impl Geometry for Mean {
     ) -> Result<()> {
         let (mean, variance) = (self.mean(u)?, self.location.variance);
         let change = self.change(u, &mean, Shift::expansion(prior, 1.0))?;
-        for (y, out) in y.chunks(mean.len()).zip(out.chunks_mut(2)) {
-            let residual = stepped(y, -1.0, &mean);
-            let radial = if self.sphere.is_some() { dot(&residual, &mean) } else { 0.0 };
-            out[0] = dot(&change, &residual) / variance;
-            out[1] = out[0]
-                + 0.5
-                    * ((dot(&residual, &residual) - radial * radial) / variance
-                        - self.dim() as f64);
-        }
-        Ok(())
+        let (precision, dim, on_sphere) =
+            (1.0 / variance, self.dim() as f64, self.bending().min(1.0));
+        each_observation(y, mean.len(), out, |y| {
+            let (mut score, mut squares, mut radial) = (0.0, 0.0, 0.0);
+            for (i, residual) in (0..y.len()).map(|i| (i, y[i] - mean[i])) {
+                score += change[i] * residual;
+                squares += residual * residual;
+                radial += on_sphere * mean[i] * residual;
+            }
+            let extended = score * precision;
+            [extended, extended + 0.5 * ((squares - radial * radial) * precision - dim)]
+        })
     }
 
     fn misfit(&self, statistic: &Statistic, u: &[f64]) -> Result<f64> {

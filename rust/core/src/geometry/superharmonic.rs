@@ -2,13 +2,13 @@
 
 use super::field::LogPrior;
 use super::interface::{Design, Geometry, Quantity};
-use crate::integration::{Scale, spread_points};
+use crate::integration::{Axis, Scale, spread_points};
 use crate::numerics::{random, small};
 use crate::space::{Charted, Space};
 use crate::{Result, fail};
 
-/// Points spread over the domain, for a model of ordinary size.
-const POINTS: usize = 4096;
+/// The fewest and the most points that are spread over the domain. The count falls as their cost rises.
+const POINTS: (usize, usize) = (64, 1 << 16);
 /// Local searches, the rounds of each, and the trials in a round.
 const STARTS: usize = 8;
 const ROUNDS: usize = 24;
@@ -76,7 +76,7 @@ impl Search<'_> {
 
     /// Random neighbours. On a linear axis their distance is in proportion to the coordinate.
     fn around(&self, x: &[f64], radius: f64, rng: &mut random::Rng) -> Result<Vec<Trial>> {
-        let moved = |(x, axis): (&f64, &crate::integration::Axis)| {
+        let moved = |(x, axis): (&f64, &Axis)| {
             let unit = if matches!(axis.scale, Scale::Linear) { x.abs() } else { 1.0 };
             x + radius * unit * random::normal(rng)
         };
@@ -100,7 +100,7 @@ impl Search<'_> {
 
     /// The certain trial with this sign that is nearest the middle of the domain.
     fn plainest<'t>(&self, trials: &'t [Trial], sign: f64) -> Result<Option<&'t Trial>> {
-        let oddness = |(x, axis): (&f64, &crate::integration::Axis)| match axis.scale {
+        let oddness = |(x, axis): (&f64, &Axis)| match axis.scale {
             Scale::Linear => x.abs().ln().abs(),
             Scale::Logarithmic => x.abs(),
             Scale::Periodic(_) => 0.0,
@@ -120,6 +120,20 @@ impl Search<'_> {
     }
 }
 
+/// Points whose coordinates are all of one size, which points that are spread axis by axis seldom
+/// are. That size runs from 0.01 to 100 on a linear axis.
+fn clouds(axes: &[Axis], count: usize) -> Vec<f64> {
+    let (mut rng, mut x) = (random::stream(2, 0), Vec::with_capacity(count * axes.len()));
+    for size in (0..count).map(|k| 100f64.powf(2.0 * k as f64 / count as f64 - 1.0)) {
+        x.extend(axes.iter().map(|axis| match axis.scale {
+            Scale::Linear => size * random::normal(&mut rng),
+            Scale::Logarithmic => 2.0 * random::normal(&mut rng),
+            Scale::Periodic(period) => period * random::uniform(&mut rng),
+        }));
+    }
+    x
+}
+
 /// Scans the prior's support, and then descends from the points that come nearest to failing.
 pub fn check_superharmonic(
     geometry: &dyn Geometry,
@@ -129,8 +143,13 @@ pub fn check_superharmonic(
     let Space { domains, labels } = prior.space.clone();
     let search =
         Search { geometry, prior, design, charted: Charted::new(Space::new(domains, labels)?)? };
-    let (axes, count) = (&search.charted.axes, ((1 << 24) / geometry.width()).clamp(64, POINTS));
-    let mut trials = search.trials(&small::transposed(&spread_points(axes, count), axes.len()))?;
+    let axes = &search.charted.axes;
+    let cost = (geometry.width() * axes.len()).saturating_mul(design.rows());
+    let count = ((1 << 22) / cost).clamp(POINTS.0, POINTS.1);
+    let mut trials = search.trials(
+        &[small::transposed(&spread_points(axes, count / 2), axes.len()), clouds(axes, count / 2)]
+            .concat(),
+    )?;
     trials.retain(|trial| !trial.share.is_nan());
     if trials.is_empty() {
         let u = search.points(&spread_points(axes, 1));
@@ -141,8 +160,8 @@ pub fn check_superharmonic(
             cause.map_or(String::new(), |error| error.to_string())
         );
     }
-    if search.plainest(&trials, -1.0)?.is_none() && count == POINTS {
-        trials.sort_by(|a, b| a.share.total_cmp(&b.share));
+    if search.plainest(&trials, -1.0)?.is_none() && count > POINTS.0 {
+        trials.sort_unstable_by(|a, b| a.share.total_cmp(&b.share));
         let starts: Vec<Trial> =
             trials.iter().filter(|trial| trial.share > ROUNDING).take(STARTS).cloned().collect();
         for (mut best, stream) in starts.into_iter().zip(0..) {

@@ -1,6 +1,8 @@
 //! The geometry of any curved or conditional family, by exact differentiation.
 
 mod block;
+mod jets;
+mod quantities;
 mod tapes;
 
 use std::sync::{Arc, OnceLock};
@@ -26,7 +28,8 @@ pub struct General {
     axes: Vec<f64>,
     /// For each entry. An angle has none.
     bounds: Vec<(f64, f64)>,
-    tapes: Vec<(Pass, OnceLock<Result<Tape>>)>,
+    /// With points in the lanes, and with rows.
+    tapes: Vec<(Pass, [OnceLock<Result<Tape>>; 2])>,
 }
 
 impl General {
@@ -47,7 +50,7 @@ impl General {
                 domain.width()
             ]);
         }
-        let tapes = Pass::all().map(|pass| (pass, OnceLock::new())).collect();
+        let tapes = Pass::all().map(|pass| (pass, Default::default())).collect();
         Self { dim: model.space.dim(), model, axes, bounds, tapes }
     }
 
@@ -76,9 +79,13 @@ impl General {
     }
 
     fn tape(&self, pass: Pass) -> Result<&Tape> {
-        let (_, cell) =
+        self.oriented(pass, false)
+    }
+
+    fn oriented(&self, pass: Pass, by_rows: bool) -> Result<&Tape> {
+        let (_, cells) =
             self.tapes.iter().find(|(own, _)| *own == pass).expect("every pass is listed");
-        cached(cell, || self.compile(pass))
+        cached(&cells[usize::from(by_rows)], || self.compile(pass, by_rows))
     }
 
     fn check(&self, design: &Design) -> Result<()> {
@@ -108,10 +115,10 @@ impl General {
         if count <= 1 {
             return if count == 0 { Ok(None) } else { one(points, out) };
         }
-        // A block's tables should stay in the cache.
+        // A block's tables should stay in the cache, where columns of 512 would share their sets.
         let size = out.len() / count;
         let run = (16384 / (size + self.dim.pow(3)).max(design.rows() / 4))
-            .clamp(8, 512)
+            .clamp(8, 384)
             .next_multiple_of(8);
         let mut failures = vec![None; count.div_ceil(run)];
         let blocks = points.chunks(run * width).zip(out.chunks_mut(run * size)).zip(&mut failures);
@@ -172,8 +179,15 @@ impl General {
 impl Pass {
     fn all() -> impl Iterator<Item = Self> {
         use Pass::*;
-        let of_part =
-            |part| [Jacobian(part), Volume(part, false), Volume(part, true), MetricSlopes(part)];
+        let of_part = |part| {
+            [
+                Jacobian(part),
+                Frame(part),
+                Volume(part, false),
+                Volume(part, true),
+                MetricSlopes(part),
+            ]
+        };
         [
             Metric,
             Connections,

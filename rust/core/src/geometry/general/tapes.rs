@@ -1,21 +1,23 @@
-//! The expressions of the geometry, for one row of covariates.
+//! The passes over the rows of a design, as expressions of one row.
 //!
-//! Theta and eta are taken about the member at the point itself, in a frame that is orthonormal
-//! there, so every inner product of the full family is a dot product. Derivatives are taken along a
-//! frame that is orthonormal for the model, so g^ab contracts by a plain sum. Whatever averages over
-//! the rows, as that frame does, is an input from an earlier pass.
+//! Whatever averages over the rows, as the model's orthonormal frame does, is an input from an
+//! earlier pass.
 
 use super::General;
+use super::jets::{Jets, Vectors, combination, difference};
 use crate::Result;
-use crate::curved::Noise;
+use crate::curved::{Noise, TRUSTED};
 use crate::expression::{Expr, Function, Graph, Tape};
-use crate::families::{Exprs, Family};
+use crate::families::Exprs;
 
 /// A tape's point is u, then the frame if it has one, and then the inputs named here.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Pass {
     /// No frame. Whether the member is invalid, then the whitened Jacobian.
     Jacobian(Part),
+    /// No frame. Takes the totals of the Jacobian. The first axis that adds nothing to those before it, or
+    /// the count of axes; ln sqrt(det g); and the frame.
+    Frame(Part),
     /// No frame.
     Metric,
     /// No frame.
@@ -65,161 +67,32 @@ pub(super) fn triangle(dim: usize) -> usize {
     dim * (dim + 1) / 2
 }
 
-/// Vectors of the full family, by one index or two.
-type Vectors<'g> = Vec<Exprs<'g>>;
-
-/// The derivatives of the member along some velocities of u.
-struct Jets<'a, 'g> {
-    graph: &'g Graph,
-    family: &'a dyn Family,
-    u: &'a [Expr<'g>],
-    velocities: Vectors<'g>,
-    parameters: Exprs<'g>,
-    /// The same member, as a constant.
-    origin: Exprs<'g>,
-}
-
-impl<'g> Jets<'_, 'g> {
-    fn derive(&self, values: &[Expr<'g>], a: usize) -> Exprs<'g> {
-        self.graph.derivatives_along(values, self.u, &self.velocities[a])
-    }
-
-    fn first(&self, values: &[Expr<'g>]) -> Vectors<'g> {
-        (0..self.velocities.len()).map(|a| self.derive(values, a)).collect()
-    }
-
-    /// `[a, b]`.
-    fn second(&self, values: &[Expr<'g>]) -> Result<Vectors<'g>> {
-        let (first, dim, size) = (self.first(values), self.velocities.len(), values.len());
-        let lower = (0..dim)
-            .map(|a| self.graph.check_size().map(|()| self.derive(&first[..=a].concat(), a)))
-            .collect::<Result<Vectors>>()?;
-        Ok(square(dim).map(|(a, b)| lower[a.max(b)][a.min(b) * size..][..size].to_vec()).collect())
-    }
-
-    /// The sum over a of the second derivative along a.
-    fn trace(&self, values: &[Expr<'g>]) -> Exprs<'g> {
-        let bends: Vectors =
-            self.first(values).iter().enumerate().map(|(a, first)| self.derive(first, a)).collect();
-        self.combine(&vec![self.graph.constant(1.0); bends.len()], &bends)
-    }
-
-    fn combine(&self, factors: &[Expr<'g>], vectors: &[Exprs<'g>]) -> Exprs<'g> {
-        combination(self.graph, factors, vectors)
-    }
-
-    /// What is left of a vector without these multiples of the tangents.
-    fn without(
-        &self,
-        vector: &[Expr<'g>],
-        factors: &[Expr<'g>],
-        tangents: &[Exprs<'g>],
-    ) -> Exprs<'g> {
-        difference(vector, &self.combine(factors, tangents))
-    }
-
-    /// The change of an affine function of eta under a shift. That has components along the frame,
-    /// and then a multiple of the trace of the second derivative.
-    fn change(&self, values: &[Expr<'g>], shift: &[Expr<'g>]) -> Exprs<'g> {
-        self.combine(shift, &[self.first(values), vec![self.trace(values)]].concat())
-    }
-
-    fn theta(&self) -> Exprs<'g> {
-        self.family.natural_about(&self.parameters, &self.origin)
-    }
-
-    fn eta(&self) -> Exprs<'g> {
-        self.family.expectation_about(&self.family.moments(&self.parameters), &self.origin)
-    }
-
-    /// Eta itself, as the user knows it.
-    fn plain_eta(&self) -> Exprs<'g> {
-        self.family.expectation(&self.family.moments(&self.parameters))
-    }
-
-    /// The whitened derivatives. At the origin they are those of both theta and eta.
-    fn tangents(&self) -> Vectors<'g> {
-        (0..self.velocities.len())
-            .map(|a| self.family.whiten(&self.parameters, &|values| self.derive(values, a)))
-            .collect()
-    }
-
-    /// Each vector's inner product with each tangent.
-    fn project(&self, vectors: &[Exprs<'g>], tangents: &[Exprs<'g>]) -> Result<Exprs<'g>> {
-        let one = |vector: &Exprs<'g>| {
-            self.graph
-                .check_size()
-                .map(|()| tangents.iter().map(|tangent| self.graph.dot(vector, tangent)).collect())
-        };
-        Ok(vectors.iter().map(one).collect::<Result<Vectors>>()?.concat())
-    }
-
-    fn norm(&self, vector: &[Expr<'g>]) -> Expr<'g> {
-        self.graph.dot(vector, vector)
-    }
-
-    /// Over the density, the Bayesian shift is h / 2 plus half a polynomial of degree two in the
-    /// scores. With k3 and k4 the cumulants of the scores, that has the squared norm
-    /// k4_aabb + 2 g_ab g_ab - |k3_aa.|^2. Both come from eta being the gradient of psi:
-    /// eta_ab = theta_ab + k3_ab., and eta_aab = theta_aab + k3(theta_aa, b) + 2 k3(theta_ab, a) + k4_aab.
-    fn gains(&self, mixture: &[Expr<'g>]) -> Result<Exprs<'g>> {
-        let (graph, theta, eta, tangents) = (self.graph, self.theta(), self.eta(), self.tangents());
-        let (gap, h) =
-            (difference(&eta, &theta), self.without(&self.trace(&eta), mixture, &tangents));
-        let skew = self.trace(&gap);
-        let third = graph.dot(&self.first(&skew).concat(), &tangents.concat());
-        let terms = [
-            third,
-            -graph.dot(&self.trace(&theta), &skew),
-            -2.0 * graph.dot(&self.second(&theta)?.concat(), &self.second(&gap)?.concat()),
-            2.0 * self.norm(&self.project(&tangents, &tangents)?),
-            -self.norm(&skew),
-        ];
-        Ok(vec![self.norm(&h), graph.sum(terms), graph.sum(terms.map(Expr::abs)), third])
-    }
-
-    /// The member with a summary, and whether there is none.
-    fn member(&self, summary: &[Expr<'g>]) -> Exprs<'g> {
-        let mut member = self.family.member(summary, &self.origin);
-        let is_reached = self.norm(&self.family.expectation_about(summary, &member)).less(1e-14);
-        member.push(self.family.violation(&member) + is_reached.equals(0.0));
-        member
-    }
-
-    /// The score of y in the full family gives that of any shift. The Bayesian predictive density
-    /// has the second derivative of the density where the extended plug-in has that of eta.
-    fn corrections(&self, shift: &[Expr<'g>], y: &[Expr<'g>]) -> Exprs<'g> {
-        let (graph, tangents, half) = (self.graph, self.tangents(), shift[shift.len() - 1]);
-        let mut summary = self.family.observe(y, &self.origin).0;
-        summary.resize(self.family.sizes().summary(), graph.constant(0.0));
-        let score = self.family.expectation_about(&summary, &self.origin);
-        let squares = graph.sum(
-            tangents.iter().map(|tangent| graph.dot(tangent, &score).square() - self.norm(tangent)),
-        );
-        let along = |values: Exprs<'g>| graph.dot(&self.change(&values, shift), &score);
-        vec![along(self.eta()), along(self.theta()) + half * squares]
-    }
-}
-
-fn square(dim: usize) -> impl Iterator<Item = (usize, usize)> {
-    (0..dim).flat_map(move |a| (0..dim).map(move |b| (a, b)))
-}
-
-fn difference<'g>(a: &[Expr<'g>], b: &[Expr<'g>]) -> Exprs<'g> {
-    a.iter().zip(b).map(|(&a, &b)| a - b).collect()
-}
-
-fn combination<'g>(graph: &'g Graph, factors: &[Expr<'g>], vectors: &[Exprs<'g>]) -> Exprs<'g> {
-    (0..vectors[0].len())
-        .map(|i| graph.sum(factors.iter().zip(vectors).map(|(&factor, vector)| factor * vector[i])))
-        .collect()
-}
-
 /// The vectors of a triangular frame over some axes.
 fn framed<'g>(graph: &'g Graph, frame: &[Expr<'g>], axes: &[Exprs<'g>]) -> Vectors<'g> {
     (0..axes.len())
         .map(|a| combination(graph, &frame[triangle(a)..triangle(a + 1)], axes))
         .collect()
+}
+
+/// The outputs of [`Pass::Frame`]. With the metric U'DU, the frame is the columns of U^-1 D^-1/2.
+fn frame_of<'g>(graph: &'g Graph, norms: &[Expr<'g>], factor: &[Expr<'g>]) -> Exprs<'g> {
+    let (dim, pivots) = (norms.len(), factor.iter().step_by(norms.len() + 1));
+    let dependent =
+        pivots.clone().zip(norms).enumerate().rev().fold(
+            graph.constant(dim as f64),
+            |later, (axis, (pivot, &norm))| {
+                pivot.exceeds(TRUSTED * norm).select(later, axis as f64)
+            },
+        );
+    let mut outputs = vec![dependent, 0.5 * graph.sum(pivots.clone().map(|pivot| pivot.ln()))];
+    for (a, pivot) in pivots.enumerate() {
+        let mut vector = vec![1.0 / pivot.sqrt(); a + 1];
+        (0..a)
+            .rev()
+            .for_each(|b| vector[b] = -graph.dot(&factor[b * dim + b + 1..], &vector[b + 1..]));
+        outputs.extend(vector);
+    }
+    outputs
 }
 
 impl General {
@@ -234,6 +107,7 @@ impl General {
             Pass::Jacobian(_) | Pass::Metric | Pass::Connections | Pass::Tangents | Pass::Root => {
                 (false, 0)
             }
+            Pass::Frame(part) => (false, 2 * triangle(self.part_dim(part))),
             Pass::Beside => (false, sizes.statistic),
             Pass::Misfit => (false, sizes.summary()),
             Pass::FramedConnections | Pass::Traces => (true, 0),
@@ -247,7 +121,8 @@ impl General {
         }
     }
 
-    pub(super) fn compile(&self, pass: Pass) -> Result<Tape> {
+    /// With `by_rows` the covariates fill the lanes, and all else is the tape's row.
+    pub(super) fn compile(&self, pass: Pass, by_rows: bool) -> Result<Tape> {
         let (model, (has_frame, extra)) = (&*self.model, self.inputs(pass));
         let (width, frame) = (model.space.width(), if has_frame { triangle(self.dim) } else { 0 });
         let observed = if pass == Pass::Corrections { model.compiled.sizes.width } else { 0 };
@@ -269,10 +144,21 @@ impl General {
             };
             self.outputs(pass, jets, axes, [frame, extra, given, y])
         })?;
+        let (own, turn) = (inputs - model.covariates, if by_rows { model.covariates } else { 0 });
         let whole = Function::build(inputs, |graph, all| {
-            Ok(apart.apply(graph, &[all, &all[observed..][..width]].concat()))
+            let u = &all[turn + observed..][..width];
+            Ok(apart.apply(graph, &[&all[turn..], &all[..turn], u].concat()))
         })?;
-        Ok(Tape::new(&whole, if observed > 0 { observed } else { inputs - model.covariates }))
+        Ok(Tape::new(
+            &whole,
+            if by_rows {
+                turn
+            } else if observed > 0 {
+                observed
+            } else {
+                own
+            },
+        ))
     }
 
     /// The whitened tangents of a part of the model: along its axes, or along a frame over them.
@@ -298,7 +184,7 @@ impl General {
             origin: vec![],
             ..*jets
         }
-        .tangents())
+        .whitened())
     }
 
     fn noise(&self, part: Part) -> Result<Option<Noise>> {
@@ -321,7 +207,11 @@ impl General {
                 let entries = rows.filter(|row| !row.iter().all(|entry| entry.is_zero())).flatten();
                 [family.violation(&jets.parameters)].into_iter().chain(entries).collect()
             }
-            Pass::Metric => jets.project(&jets.tangents(), &jets.tangents())?,
+            Pass::Frame(part) => {
+                let (norms, factor) = extra.split_at(self.part_dim(part));
+                frame_of(graph, norms, factor)
+            }
+            Pass::Metric => jets.project(&jets.whitened(), &jets.whitened())?,
             Pass::Connections | Pass::FramedConnections => jets.project(
                 &[jets.second(&jets.theta())?, jets.second(&jets.eta())?].concat(),
                 &jets.tangents(),
