@@ -211,7 +211,7 @@ def test_data_that_settle_nothing(y, z, cause):
         with pytest.raises(cx.UndefinedEstimateError, match=cause):
             model.mle(y, start, given=z)
     for prior in None, cx.priors.Flat():
-        with pytest.raises((cx.ImproperPosteriorError, cx.UndefinedEstimateError), match=cause):
+        with pytest.raises(cx.CurvexpError, match=cause):
             model.posterior(y, given=z, prior=prior)
 
 

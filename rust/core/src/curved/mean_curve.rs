@@ -32,6 +32,8 @@ struct Shared {
     tolerance: f64,
     /// Ever larger sets of points.
     rungs: [OnceLock<Result<Points>>; 8],
+    /// For moments, which gather their mass further out than the posterior does.
+    wide: OnceLock<Result<Integral>>,
 }
 
 pub(super) struct MeanCurve {
@@ -141,7 +143,12 @@ impl MeanCurve {
             if integral.scheme == Scheme::Qmc { 0.0 } else { Scheme::Qmc.default_tolerance() };
         let (tolerance, centre) =
             (integral.tolerance.clamp(least, 0.1), posterior.padded(&integral.table.centre));
-        let shared = Arc::new(Shared { posterior, tolerance, rungs: Default::default() });
+        let shared = Arc::new(Shared {
+            posterior,
+            tolerance,
+            rungs: Default::default(),
+            wide: OnceLock::new(),
+        });
         EachDensity::for_rows(given, rows, |row| {
             let curve = Self { shared: shared.clone(), given: row.to_vec() };
             require!(
@@ -212,14 +219,27 @@ impl MeanCurve {
 
     /// The posterior mean of a power of the distance from `centre`.
     fn moment(&self, centre: f64, power: i32, name: &str) -> Result<f64> {
-        let posterior = self.shared.posterior.clone().whole()?;
+        let posterior = &self.shared.posterior;
+        let (density, integral) = (posterior.log_density()?, posterior.parts().2);
+        let widen = || {
+            let accuracy = Accuracy { tolerance: 1e-2 * integral.tolerance, margin: 14.0 };
+            match Integral::new(&*density, integral.survey.clone(), Scheme::Quadrature, accuracy) {
+                Err(Error::Convergence(_)) => Ok(integral.clone()),
+                wide => Ok(Integral { tolerance: integral.tolerance, ..wide? }),
+            }
+        };
+        let wide = if integral.scheme == Scheme::Quadrature {
+            cached(&self.shared.wide, widen)?
+        } else {
+            integral
+        };
         let feature = |points: &[f64], out: &mut [f64]| {
-            let values = self.values(points)?;
+            let values = self.values(&posterior.padded(points))?;
             out.iter_mut().zip(values).for_each(|(out, value)| *out = (value - centre).powi(power));
             Ok(())
         };
         let name = |_| format!("the posterior {name} of the curve");
-        Ok(posterior.integral().means(&posterior.target()?, 1, &feature, &name)?[0])
+        Ok(wide.means(&*density, 1, &feature, &name)?[0])
     }
 }
 

@@ -224,6 +224,17 @@ impl Curved {
         )))
     }
 
+    /// Fails if [`Self::blindness`] leaves no prior that comes from the metric.
+    pub(super) fn check_identifiable(&self, rows: &Rows, x: &[f64]) -> Result<()> {
+        if let Some(cause) = self.blindness(rows, x)? {
+            fail!(
+                Undefined,
+                "{cause}. So the default prior does not exist; remove a parameter, or give a proper prior"
+            );
+        }
+        Ok(())
+    }
+
     /// Why a search found no point with any density.
     pub(super) fn why_nowhere(&self, rows: &Rows) -> Error {
         let diagnose = || -> Result<()> {
@@ -248,13 +259,7 @@ impl Curved {
                     "the data have probability zero under the model, at every point tried"
                 );
             };
-            if let Some(cause) = self.blindness(rows, &mode.x)? {
-                fail!(
-                    Undefined,
-                    "{cause}. So the default prior does not exist; remove a parameter, or give a proper prior"
-                );
-            }
-            Ok(())
+            self.check_identifiable(rows, &mode.x)
         };
         diagnose().err().unwrap_or_else(|| {
             Error::Invalid(

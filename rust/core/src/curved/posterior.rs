@@ -43,18 +43,24 @@ impl CurvedBayes {
         self.integrate_from(statistic, rows, hints, scheme, accuracy)
     }
 
-    /// Adds to the report of an improper posterior what the data have to do with it.
+    /// Adds to the report of a posterior that failed what the data have to do with it.
     pub fn explained(&self, rows: &Rows, error: Error) -> Error {
-        let (Error::Improper(message), 1..) = (&error, self.model.covariates) else { return error };
+        let (Error::Improper(message) | Error::Convergence(message), 1..) =
+            (&error, self.model.covariates)
+        else {
+            return error;
+        };
+        let same =
+            if matches!(error, Error::Improper(_)) { Error::Improper } else { Error::Convergence };
         let is_discrete = || {
             let unknown = vec![f64::NAN; self.model.compiled.sizes.parameters];
             self.model.compiled.family.support(&unknown).iter().all(|column| column.is_discrete())
         };
         match self.model.blindness(rows, &vec![1.0; self.model.space.dim()]) {
-            Ok(Some(cause)) => Error::Improper(format!("{message}. At ordinary values {cause}")),
-            Ok(None) if is_discrete() => Error::Improper(format!(
-                "{message}. The data may be separated, which the default prior allows for"
-            )),
+            Ok(Some(cause)) => same(format!("{message}. At ordinary values {cause}")),
+            Ok(None) if matches!(error, Error::Improper(_)) && is_discrete() => Error::Improper(
+                format!("{message}. The data may be separated, which the default prior allows for"),
+            ),
             Ok(None) => error,
             Err(error) => error,
         }

@@ -1,7 +1,7 @@
 //! Peaks of the likelihood, as hints for the search of a posterior or for the MLE.
 
 use super::model::Curved;
-use super::prior::Prepared;
+use super::prior::{Kind, Prepared};
 use super::scoring::{Damping, Run, Score, Scoring};
 use super::statistic::Rows;
 use super::target::Target;
@@ -155,6 +155,12 @@ impl Starts<'_> {
     /// Where the search of a posterior begins.
     pub fn hints(&self, start: Option<&[f64]>) -> Result<Vec<Mode>> {
         let mut hints = if self.prepared.dim() > 1 { self.global(1)? } else { vec![] };
+        // Where the metric is singular, rounding alone would make a prior of it.
+        if let (Kind::Jeffreys | Kind::FlatLogScale(_), 1.., Some(peak)) =
+            (&self.prepared.kind, self.model.covariates, hints.first())
+        {
+            self.model.check_identifiable(self.rows, &peak.x)?;
+        }
         if let Some(start) = start {
             hints.extend(self.local(start)?);
             hints.push(Mode::guess(
