@@ -67,7 +67,7 @@ class LogRatios:
     def __init__(self, anchors: Any) -> None:
         if isinstance(anchors, Mapping) or not np.iterable(anchors):
             raise TypeError(f"anchors must be a list of points, not {anchors!r}")
-        self.anchors: list[Any] = list(anchors.to_numpy() if hasattr(anchors, "iloc") else anchors)
+        self.anchors: list[Any] = list(np.asarray(anchors) if hasattr(anchors, "iloc") else anchors)
         if len(self.anchors) < 2:
             raise ValueError(f"a ratio needs at least two anchors, not {len(self.anchors)}")
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from . import _core
 from ._arrays import Array, as_count, as_floats, as_number
+from ._bounds import Bounds
 from ._density import Density
 from ._model import Model
 from ._parameters import Domain, Parameters, Vector
@@ -161,7 +162,7 @@ class SpikedCovariance(Model):
         return None if self._mean is None else np.array(self._mean)
 
     def posterior(
-        self, x: ArrayLike | Statistic, *, prior: PriorLike = None, **options: Any
+        self, x: ArrayLike | Statistic | Bounds, *, prior: PriorLike = None, **options: Any
     ) -> SpikePosterior:
         """The exact posterior. The arguments are those of ``Model.posterior``.
 
