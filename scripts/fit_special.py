@@ -22,18 +22,18 @@ def least_squares(nodes, values, top, bottom):
     """P / Q of the given degrees with Q(0) = 1, by Sanathanan and Koerner's reweighting."""
     q = [1]
     for _ in range(4 if bottom else 1):
-        weights = [1 / (f * mp.polyval(q[::-1], x)) for x, f in zip(nodes, values, strict=False)]
-        rows = list(zip(nodes, values, weights, strict=False))
+        weights = [1 / (f * mp.polyval(q[::-1], x)) for x, f in zip(nodes, values, strict=True)]
+        rows = list(zip(nodes, values, weights, strict=True))
         columns = [[w * x**k for x, _, w in rows] for k in range(top + 1)]
         columns += [[-w * f * x**k for x, f, w in rows] for k in range(1, bottom + 1)]
         columns.append([w * f for _, f, w in rows])
         norms = [mp.norm(column) for column in columns]
         *columns, target = [
-            [v / norm for v in column] for column, norm in zip(columns, norms, strict=False)
+            [v / norm for v in column] for column, norm in zip(columns, norms, strict=True)
         ]
         gram = mp.matrix([[mp.fdot(a, b) for a in columns] for b in columns])
         solution = mp.lu_solve(gram, [mp.fdot(a, target) for a in columns])
-        solution = [c * norms[-1] / norm for c, norm in zip(solution, norms, strict=False)]
+        solution = [c * norms[-1] / norm for c, norm in zip(solution, norms, strict=True)]
         p, q = solution[: top + 1], [1, *solution[top + 1 :]]
     return [float(c) for c in p], [float(c) for c in q]
 
@@ -44,7 +44,7 @@ def fit(name, meaning, function, nodes, top, bottom, tolerance=1e-15):
     while True:
         p, q = least_squares(nodes, values, top, bottom)
         fitted = (mp.polyval(p[::-1], x) / mp.polyval(q[::-1], x) for x in nodes)
-        error = float(max(abs(g / f - 1) for g, f in zip(fitted, values, strict=False)))
+        error = float(max(abs(g / f - 1) for g, f in zip(fitted, values, strict=True)))
         if error < tolerance:
             break
         if top > 20:
@@ -65,8 +65,8 @@ def quantile(w):
 def main():
     root = mp.findroot(mp.digamma, 1.5)
     parts = [
-        "//! Written by `scripts/fit_special.py`. Coefficients start at the constant term, and a pair\n"
-        "//! is a numerator and a denominator.\n\n#![allow(clippy::approx_constant)]\n",
+        "//! Written by `scripts/fit_special.py`. Coefficients start at the constant term, and a pair"
+        "\n//! is a numerator and a denominator.\n\n#![allow(clippy::approx_constant)]\n",
         "/// The positive zero of digamma, in two parts.\n"
         f"pub const DIGAMMA_ZERO: [f64; 2] = {[float(root), float(root - float(root))]};\n",
         fit(

@@ -29,6 +29,8 @@ class Problem:
     coordinates: Callable
     far_point: object
     log_jeffreys: Callable | None = None
+    # Whether a power prior leaves a level ridge, too narrow for the grid, out to infinity.
+    level_ridge: bool = False
 
 
 def doubles(function):
@@ -54,7 +56,7 @@ def normal(rng, scale):
         return Problem(model, [scale], *parts, natural, -40 * scale, lambda u: -np.log(u))
     model = curve(f.Normal(), lambda u, v: {"mean": u, "var": u * v}, POSITIVE, POSITIVE)
     truth = [scale, scale * rng.uniform(0.01, 1)]
-    return Problem(model, truth, *parts, lambda u, v: coordinates(u, u * v), 25 * scale)
+    return Problem(model, truth, *parts, lambda u, v: coordinates(u, u * v), 25 * scale, None, True)
 
 
 def multivariate_normal(rng, scale):
@@ -333,10 +335,11 @@ def check(family, seed):
     with np.errstate(all="ignore"):
         counts = (2001, 4001) if len(units) == 1 else (301, 451)
         coarse, grid = (Grid(problem, x, units, log_prior, count) for count in counts)
+        is_improper = grid.diverges() or (problem.level_ridge and not normalised)
         try:
             post = model.posterior(x, prior=prior)
         except cx.ImproperPosteriorError:
-            return ("improper" if grid.diverges() else "wrongly improper"), 0.0
+            return ("improper" if is_improper else "wrongly improper"), 0.0
         if grid.reaches_edge():
             return "mass beyond the grid", 0.0
 
@@ -344,7 +347,7 @@ def check(family, seed):
             log_densities = post.predictive().logpdf(points)
         except cx.ConvergenceError:
             # A far point can bring up a divergent tail that underflows in the posterior itself.
-            if grid.diverges():
+            if is_improper:
                 return "improper below underflow", 0.0
             raise
 

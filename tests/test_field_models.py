@@ -108,10 +108,10 @@ CASES = {
     "arrhenius": Case(
         "gamma",
         lambda t, a, e: np.exp(a - e / (8.314 * t)),
-        line(290, 330, 7),
+        line(220, 520, 7),
         [28, 9e4],
         [(-20, 100), (0, 3e5)],
-        100,
+        10,
     ),
     "allometry": Case(
         "gamma",
@@ -202,7 +202,7 @@ def describe(case):
             s >= 1 and f.Binomial(int(s)),
             lambda m: {"p": m},
             lambda y, m: stats.binom.logpmf(y, s, m),
-            lambda m: 1 / (m * (1 - m) + 1e-300),
+            lambda m: np.where(m < 1 - 1e-15, 1 / (m * (1 - m) + 1e-300), 0),
         ),
         "poisson": (
             f.Poisson(),
@@ -226,7 +226,7 @@ def describe(case):
 
 
 def grid(case, post, count):
-    """Nodes and log volumes: even round a circle, and else in the logit, dense near the posterior."""
+    """Nodes and log volumes: even round a circle, else in the logit and dense near the peak."""
     lower, upper = post.interval(0.5)
     axes = []
     for k, domain in enumerate(case.bounds):

@@ -165,7 +165,10 @@ def test_draws():
 def test_scipy_priors_are_cut_and_renormalised(law):
     post = location(domain=(0.1, 3), var=4).posterior(X, prior={"u": law})
     lower, upper = np.clip(law.support(), 0.1, 3)
-    log_joint = lambda u: stats.norm.logpdf(X[:, None], u, 2).sum(axis=0) + law.logpdf(u)  # noqa: E731
+
+    def log_joint(u):
+        return stats.norm.logpdf(X[:, None], u, 2).sum(axis=0) + law.logpdf(u)
+
     u, weights, log_mass = brute_force(log_joint, lower, upper, 100_001)
     assert_close(post.u_mean, weights @ u, 1e-8)
     assert abs(post.log_evidence - log_mass + np.log(law.cdf(3) - law.cdf(0.1))) < 1e-8

@@ -233,7 +233,7 @@ class ConditionalFamily(ConditionalModel):
         )
 
     def _at(self, given: ArrayLike | None) -> _Bound:
-        """The model for new covariates. A vector is many numbers if the embedding takes a number."""
+        """The model for new covariates. A vector is many rows if the embedding takes a number."""
         shape = self._covariate_shape(given)
         if len(shape) == 1:
             with contextlib.suppress(TypeError, ValueError):

@@ -7,11 +7,12 @@ use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 
 use super::vectors::*;
+use crate::interface::elementwise::{normal_quantiles, normal_tails};
 use crate::interface::{Density, Probability, Support};
-use crate::numerics::simd::*;
-use crate::numerics::special::{normal_cdf, normal_quantile};
+
+use crate::Result;
+
 use crate::numerics::{random, threads};
-use crate::{Result, vectorized};
 
 #[derive(Clone)]
 pub struct FactoredNormal {
@@ -81,7 +82,7 @@ impl FactoredNormal {
         let (dim, rank) = (self.mean.len(), self.variances.len());
         let precision = 1.0 / self.floor;
         if rank == 0 {
-            return vectorized!(_ => with_small!(dim => {
+            return crate::vectorized!(_ => with_small!(dim => {
                 for i in 0..out.len() {
                     out[i] = squared_distance(row(points, dim, i), &self.mean) * precision;
                 }
@@ -151,26 +152,23 @@ impl Density for FactoredNormal {
     }
 
     fn tails(&self, points: &[f64]) -> Result<Vec<Probability>> {
-        let (mean, sd) = self.bulk()?;
-        let side = |sign: f64| {
-            let mut masses = points.to_vec();
-            vectorized!(simd => map(simd, &mut masses, #[inline(always)] |y| {
-                normal_cdf((y - mean) * (sign / sd))
-            }));
-            masses
-        };
-        Ok(side(1.0).into_iter().zip(side(-1.0)).map(Probability::from).collect())
+        Ok(normal_tails(self.bulk()?, points))
     }
 
     fn quantile(&self, level: Probability) -> Result<f64> {
         let (mean, sd) = self.bulk()?;
         Ok(mean + sd * standard_quantile(level))
     }
+
+    fn quantiles(&self, levels: &[Probability], out: &mut [f64]) -> Result<()> {
+        normal_quantiles(self.bulk()?, levels, out);
+        Ok(())
+    }
 }
 
 /// A quantile of the standard normal distribution, from the smaller tail.
 pub fn standard_quantile(level: Probability) -> f64 {
-    let tail = level.below.min(level.above);
-    let z = vectorized!(simd => normal_quantile(V::splat(simd, tail))[0]);
-    if level.below <= level.above { z } else { -z }
+    let mut z = [0.0];
+    normal_quantiles((0.0, 1.0), &[level], &mut z);
+    z[0]
 }

@@ -14,7 +14,7 @@ use crate::closed_form::regression::Student;
 use crate::expression::Columns;
 use crate::inference::share_pilots;
 use crate::integration::{Accuracy, Integral, LogDensity, Scheme};
-use crate::interface::{Densities, Density, Failure, Probability, Support};
+use crate::interface::{Densities, Density, Failure, Probability, Support, elementwise};
 use crate::numerics::special::StudentKernel;
 use crate::{Error, Result, cached, require};
 
@@ -206,6 +206,10 @@ impl Density for Band {
         vec![Support::REAL]
     }
 
+    fn tolerance(&self) -> Option<f64> {
+        Some(self.shared.posterior.parts().2.tolerance)
+    }
+
     fn log_density(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
         let alone = |density: &Predictive, some: &[usize]| {
             let mut out = vec![0.0; some.len()];
@@ -307,10 +311,16 @@ impl Densities for Band {
     }
 
     fn log_density(&self, points: &[f64], out: &mut [f64]) -> Result<Failure> {
+        if self.count() == 1 {
+            return elementwise::log_density(self, points, out).map(|()| None);
+        }
         Density::log_density(self, points, out).map(|()| None)
     }
 
     fn tail(&self, points: &[f64], upper: bool, out: &mut [f64]) -> Result<Failure> {
+        if self.count() == 1 {
+            return elementwise::tail(self, points, upper, out).map(|()| None);
+        }
         for (out, found) in out.iter_mut().zip(self.tails(points)?) {
             *out = if upper { found.above } else { found.below };
         }
@@ -318,6 +328,9 @@ impl Densities for Band {
     }
 
     fn quantile(&self, tails: &[f64], upper: bool, out: &mut [f64]) -> Result<Failure> {
+        if self.count() == 1 {
+            return elementwise::quantile(self, tails, upper, out).map(|()| None);
+        }
         let level = if upper { Probability::above } else { Probability::below };
         self.quantiles(&tails.iter().copied().map(level).collect::<Vec<_>>(), out).map(|()| None)
     }

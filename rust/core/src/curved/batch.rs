@@ -88,7 +88,7 @@ impl Shared {
             pending,
             &mut rows,
             |pilot, group| {
-                let ample = Accuracy { tolerance: self.accuracy.tolerance * 1e-2, margin: 14.0 };
+                let ample = Accuracy { tolerance: self.accuracy.tolerance * 1e-2, margin: 10.0 };
                 let outcome =
                     match self.alone(pilot, if group.len() > 2 { ample } else { self.accuracy }) {
                         Err(Error::Convergence(_)) => self.alone(pilot, self.accuracy),

@@ -213,6 +213,10 @@ impl Density for Predictive {
         self.compiled().family.support(&self.nearby)
     }
 
+    fn tolerance(&self) -> Option<f64> {
+        Some(self.posterior.integral().tolerance)
+    }
+
     fn log_density(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
         let (support, width) = (self.support(), self.compiled().sizes.width);
         let (values, accurate) = self.log_density_by(&self.posterior.integral().table, points)?;

@@ -116,7 +116,7 @@ impl Family for Beta {
         let geometric = [eta[0].exp(), eta[1].exp()];
         let missing = 1.0 - geometric[0] - geometric[1];
         let half = 0.5 * missing.max(0.0);
-        let gaps = geometric.map(|mean| (half / mean).ln1p());
+        let gaps = [0, 1].map(|k| (half.ln() - eta[k]).softplus());
         (vec![geometric[0] + half, geometric[1] + half, gaps[0], gaps[1]], missing.less(-1e-12))
     }
 

@@ -5,7 +5,8 @@ use std::sync::{Arc, OnceLock};
 use super::compiled::Compiled;
 use super::numeric::Numeric;
 use crate::expression::Columns;
-use crate::interface::{Density, Probability, Support};
+use crate::interface::elementwise::{normal_quantiles, normal_tails};
+use crate::interface::{Density, Probability, Support, quantiles_one_by_one};
 use crate::numerics::{random, threads};
 use crate::{Result, require};
 
@@ -89,6 +90,9 @@ impl Density for Member {
 
     fn tails(&self, points: &[f64]) -> Result<Vec<Probability>> {
         let (numeric, support) = (self.numeric()?, self.support()[0]);
+        if self.is_normal() {
+            return Ok(normal_tails(self.bulk()?, points));
+        }
         let one = |y: f64| match (support.settles(y), numeric) {
             (Err(certain), _) => certain,
             (Ok(y), Some(numeric)) => numeric.tails(y),
@@ -112,6 +116,14 @@ impl Density for Member {
             },
         )?;
         Ok(all)
+    }
+
+    fn quantiles(&self, levels: &[Probability], out: &mut [f64]) -> Result<()> {
+        if self.is_normal() {
+            normal_quantiles(self.bulk()?, levels, out);
+            return Ok(());
+        }
+        quantiles_one_by_one(self, levels, out)
     }
 
     fn bulk(&self) -> Result<(f64, f64)> {

@@ -78,6 +78,7 @@ impl LogDensity for SampleSpace<'_> {
 }
 
 /// A normalised distribution of a scalar, tabulated.
+#[expect(clippy::large_enum_variant, reason = "there is one for each density, never many together")]
 pub enum Numeric {
     Continuous {
         density: SampleSpace<'static>,
@@ -149,7 +150,7 @@ impl Numeric {
     ) -> Result<Self> {
         let at = |values: &[f64]| {
             let mut logs = vec![0.0; values.len()];
-            log_density(values, &mut logs).map(|()| logs)
+            tolerantly(log_density, values, &mut logs).map(|()| logs)
         };
         let (mut centre, mut reach) = (0f64.clamp(lower, upper), 1e15);
         while reach > 16.0 {
@@ -220,18 +221,11 @@ impl Numeric {
                     levels.map(|level| table.quantile(level.below, level.above)).collect();
                 density.observations(&x).0
             }
-            Self::Discrete { first, tails, .. } => {
-                let short = |level: Probability, tail: &Probability| {
-                    if level.below < 0.5 {
-                        tail.below < level.below * (1.0 - 1e-13)
-                    } else {
-                        tail.above > level.above * (1.0 + 1e-13)
-                    }
-                };
-                levels
-                    .map(|level| first + tails.partition_point(|tail| short(level, tail)) as f64)
-                    .collect()
-            }
+            Self::Discrete { first, tails, .. } => levels
+                .map(|level| {
+                    first + tails.partition_point(|tail| tail.falls_short_of(level)) as f64
+                })
+                .collect(),
         }
     }
 

@@ -103,22 +103,11 @@ fn over_continuous(
             .for_each(|(own, other)| *own = if own.is_finite() { *own - other } else { 0.0 });
         Ok(())
     };
-    // Densities from quadrature carry its error, which an exact zero would have no room for.
-    let padded = |points: &[f64], out: &mut [f64]| {
-        let count = out.len() / 2;
-        log_ratio(points, &mut out[..count])?;
-        for (i, x) in points[..count].iter().enumerate() {
-            out[count + i] = ((x - integral.table.centre[0]) / integral.survey.modes[0].spread(0))
-                .atan()
-                .powi(2);
-            out[i] += out[count + i];
-        }
-        Ok(())
-    };
     let mass = integral.table.log_mass.exp();
-    match integral.means(&space, 2, &padded, &|_| "the divergence".into()) {
+    let integral = Integral { least_spread: 1.0, ..integral };
+    match integral.means(&space, 1, &log_ratio, &|_| "the divergence".into()) {
         Err(Error::Undefined(_)) => Ok((mass, f64::INFINITY)),
-        found => found.map(|found| (mass, mass * (found[0] - found[1]))),
+        found => found.map(|found| (mass, mass * found[0])),
     }
 }
 

@@ -34,6 +34,8 @@ pub struct Integral {
     pub scheme: Scheme,
     /// The tolerance that was asked for, or the floor that rounding sets if that is higher.
     pub tolerance: f64,
+    /// A function's spread counts as at least this, for one whose error matters in absolute terms.
+    pub least_spread: f64,
 }
 
 impl Integral {
@@ -50,7 +52,13 @@ impl Integral {
             Scheme::Qmc => qmc::qmc(density, &survey, accuracy.tolerance)?,
             Scheme::Laplace => laplace::laplace(density, &survey)?,
         };
-        Ok(Self { tolerance: accuracy.tolerance.max(survey.floor), survey, table, scheme })
+        Ok(Self {
+            tolerance: accuracy.tolerance.max(survey.floor),
+            survey,
+            table,
+            scheme,
+            least_spread: 0.0,
+        })
     }
 
     /// Surveys and integrates at the default accuracy. There is nothing if the density is zero.
@@ -79,7 +87,7 @@ impl Integral {
             .take(64)
             .map(|mode| Mode { value: f64::NEG_INFINITY, ..mode.clone() });
         let Some(survey) = Survey::new(&tilted, hints.collect())? else { return Ok(None) };
-        let accuracy = Accuracy { tolerance: self.tolerance / tightening, margin: 4.0 };
+        let accuracy = Accuracy { tolerance: self.tolerance / tightening, margin: 3.0 };
         let table = Self::new(&tilted, survey, self.scheme, accuracy)?.table;
         Ok(Some((
             table.log_mass - self.table.log_mass,
@@ -133,7 +141,9 @@ impl Integral {
     /// Whether a mean is as accurate as it has to be.
     pub fn accepts(&self, found: &Expectation) -> bool {
         found.mean.is_finite()
-            && found.error <= self.tolerance * found.spread + 4.0 * f64::EPSILON * found.mean.abs()
+            && found.error
+                <= (self.tolerance + 8.0 * self.survey.floor) * found.spread.max(self.least_spread)
+                    + 4.0 * f64::EPSILON * found.mean.abs()
     }
 
     /// The means of `width` functions, each to the tolerance relative to its spread. `name` says
@@ -194,7 +204,7 @@ impl Integral {
             let tightening = if self.scheme == Scheme::Qmc {
                 (1.3 * shortfall).min(2.0).powi(attempt)
             } else {
-                30f64.powi(attempt)
+                0.15 * 25f64.powi(attempt)
             };
             let table = match self.tilted(density, &envelope, tightening) {
                 Err(Error::Improper(_)) | Ok(None) => {

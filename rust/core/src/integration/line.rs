@@ -166,7 +166,7 @@ impl<T: Default> Trapezoid<T> {
     /// The step that would just have met this tolerance, as a guess for a similar line.
     pub fn next_step(&self, tolerance: f64) -> f64 {
         let ratio = self.error.max(1e-18).ln() / tolerance.min(1e-3).ln();
-        (self.fit.step * (0.92 * ratio).clamp(0.7, 1.15)).clamp(0.08, 1.0)
+        (self.fit.step * (0.88 * ratio).clamp(0.7, 1.15)).clamp(0.08, 1.0)
     }
 
     fn log_term(&self, index: usize) -> f64 {

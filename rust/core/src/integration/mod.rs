@@ -6,6 +6,7 @@
 mod climb;
 mod design;
 mod integral;
+mod interpolation;
 mod laplace;
 mod line;
 mod log_density;
@@ -24,6 +25,7 @@ mod tails;
 pub use climb::{Climb, Mode};
 pub use design::{axis_grid, local_peaks, spread_points};
 pub use integral::{Integral, Scheme};
+pub use interpolation::{Pointwise, Within, interpolate};
 pub use log_density::{Axis, LogDensity, LogFunction, Scale, Tilted};
 pub use nested::{Accuracy, MAX_QUADRATURE_DIM, marginal, quadrature};
 pub use sampling::draw;

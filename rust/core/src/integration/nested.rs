@@ -77,7 +77,7 @@ pub fn quadrature(density: &dyn LogDensity, survey: &Survey, accuracy: Accuracy)
     };
     flat.add(&whole, &mut [0.0; MAX_QUADRATURE_DIM], 0, -whole.log_mass, 0);
     let start = flat.log_weights.len();
-    for (x, log_mass) in survey.sentinels(whole.log_mass + nest.log_cut() - 2.0) {
+    for (x, log_mass) in survey.sentinels(whole.log_mass + nest.log_cut() - 1.0) {
         flat.columns.iter_mut().zip(x).for_each(|(column, &x)| column.push(x));
         flat.log_weights.push(log_mass - whole.log_mass);
     }

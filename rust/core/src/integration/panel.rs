@@ -2,9 +2,11 @@
 //! very different widths, and they interpolate.
 
 use std::f64::consts::PI;
+use std::ops::{Add, Mul, Sub};
 use std::sync::LazyLock;
 
 use crate::Result;
+use crate::numerics::simd::map;
 use crate::numerics::small::dot;
 
 pub(super) const PANEL_NODES: usize = 17;
@@ -51,12 +53,22 @@ pub(super) fn coefficients(values: &Values) -> Values {
     TRANSFORM.each_ref().map(|row| dot(row, values))
 }
 
-/// The sum of a Chebyshev series at t, by Clenshaw's recurrence.
-pub(super) fn series(coefficients: &[f64], t: f64) -> f64 {
-    let (next, after) = coefficients[1..]
-        .iter()
-        .rfold((0.0, 0.0), |(next, after), c| (c + 2.0 * t * next - after, next));
-    coefficients[0] + t * next - after
+/// The sum of a Chebyshev series at t, by Clenshaw's recurrence, for a number or a vector.
+#[inline(always)]
+pub(super) fn series<T>(coefficients: &[f64], t: T) -> T
+where
+    T: Copy + Add<f64, Output = T> + Sub<Output = T> + Mul<Output = T> + Mul<f64, Output = T>,
+{
+    let (twice, mut next, mut after) = (t * 2.0, t * 0.0, t * 0.0);
+    for &coefficient in coefficients[1..].iter().rev() {
+        (next, after) = (twice * next - (after + -coefficient), next);
+    }
+    t * next - after + coefficients[0]
+}
+
+/// Replaces each t by the sum of a series there.
+pub(super) fn sum_series(coefficients: &Values, points: &mut [f64]) {
+    crate::vectorized!(simd => map(simd, points, #[inline(always)] |t| series(coefficients, t)));
 }
 
 /// A density on one interval, with whatever the caller keeps for its nodes.
@@ -137,7 +149,10 @@ pub(super) fn refine<T>(
             *error = panel.error * scale / side.max(1e-300);
             below += mass;
         }
-        let error: f64 = errors.iter().sum();
+        // A tail's error comes from the few panels nearest to it, and the total's from them all.
+        let (sum, most) =
+            (errors.iter().sum::<f64>(), crate::numerics::elementary::largest(&errors));
+        let error = if goal.least_share < 1.0 { sum.min(2.0 * most) } else { sum };
         let divisible = |panel: &Panel<T>| {
             panel.futile < 2
                 && panel.upper - panel.lower > 16.0 * f64::EPSILON * panel.upper.abs().max(1e-290)

@@ -257,7 +257,7 @@ impl Component {
                 .for_each(|(j, other)| update[i * dim + j] = small::long_dot(&weighted, other));
         }
         let level = update.iter().step_by(dim + 1).sum::<f64>() / dim as f64;
-        let departure = |k: usize| update[k] / level - f64::from(k % (dim + 1) == 0);
+        let departure = |k: usize| update[k] / level - f64::from(k.is_multiple_of(dim + 1));
         let signal: f64 = (0..dim * dim).map(|k| departure(k).powi(2)).sum();
         let trust = (1.0 - 0.3 * noise * (dim * (dim + 1)) as f64 / signal.max(1e-300))
             .clamp(0.0, 1.0 / (1.0 + noise * dim as f64));

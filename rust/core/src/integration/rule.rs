@@ -105,9 +105,6 @@ fn aliasing<S: Simd>([a, b, c, d, e, f, g, h]: [V<S>; 8], size: V<S>, smooth: bo
     }
     let first = (three_quarters / half.max(1e-300)).min(1.0);
     let second = (whole * whole / three_quarters.max(1e-300)).min(1.0);
-    // A narrow part with little mass can hide under both, so neither may fall faster than a line from the top.
-    let from_three_quarters =
-        (first * first * first.sqrt()).max(three_quarters * 2.0) * three_quarters.sqrt();
-    let extended = from_three_quarters.max(whole * second * second);
+    let extended = ((three_quarters * first).sqrt() * first * first).max(whole * second * second);
     size * (extended * 4.0).max(whole * whole)
 }

@@ -32,7 +32,16 @@ struct Search<'a> {
 
 /// The modes found by a search of the whole domain and from each hint, the highest first.
 pub fn find_modes(density: &dyn LogDensity, hints: Vec<Mode>) -> Result<Vec<Mode>> {
-    let mut modes = Search::new(density, hints)?.modes;
+    let Search { mut modes, highest, .. } = Search::new(density, hints)?;
+    // Rough climbs cannot rank peaks of nearly equal height.
+    let mut rivals: Vec<&mut Mode> =
+        modes.iter_mut().filter(|mode| mode.value > highest - 0.5).collect();
+    if rivals.len() > 1 {
+        for mode in &mut rivals {
+            let climb = Climb { step: 0.01, precision: 1e-4, ..Climb::default() };
+            **mode = climb.run(density, mode.clone())?.unwrap_or(mode.clone());
+        }
+    }
     modes.sort_by(|a, b| b.value.total_cmp(&a.value));
     Ok(modes)
 }
@@ -295,21 +304,23 @@ impl Survey {
         let mut log_masses = search.rank();
         let tails = search.follow_tails()?;
 
-        // A ridge that rises again leads to another mode.
+        // A ridge that rises again leads to another mode. So may one that is just past where a rule
+        // would stop, with a valley between its probes. A single axis has been scanned closely.
         for pair in tails.iter().flat_map(|tail| tail.probes.windows(2)) {
-            if pair[1].log_mass > pair[0].log_mass.max(log_masses[0] - NEGLIGIBLE) {
+            let depth = log_masses[0] - pair[1].log_mass;
+            let lingers = density.dim() > 1 && (22.0..36.0).contains(&depth);
+            if lingers || (pair[1].log_mass > pair[0].log_mass && depth < NEGLIGIBLE) {
                 search.climb(Mode::guess(density.axes(), pair[1].x.to_vec()))?;
                 log_masses = search.rank();
             }
         }
         let best = &search.modes[0];
+        // The rounding of the coordinates and of the value sets a floor, which a measurement may miss.
+        let mut floor = f64::EPSILON * best.value.abs();
         for (k, axis) in density.axes().iter().enumerate() {
-            let grain = f64::EPSILON
-                * if axis.scale == Scale::Linear {
-                    best.x[k].abs()
-                } else {
-                    best.x[k].abs().max(1.0)
-                };
+            let size = best.x[k].abs().max(if axis.scale == Scale::Linear { 0.0 } else { 1.0 });
+            let grain = f64::EPSILON * size;
+            floor = floor.max(1.5 * grain / best.spread(k));
             if best.spread(k) < 30.0 * grain {
                 fail!(
                     Convergence,
@@ -318,9 +329,8 @@ impl Survey {
                 );
             }
         }
-        let floor =
-            4.0 * noise(density, &best.x, &best.basis)?.max(0.2 * f64::EPSILON * best.value.abs());
-        if floor > 0.05 {
+        let floor = floor.max(4.0 * noise(density, &best.x, &best.basis)?);
+        if floor > 0.06 + 100.0 * f64::EPSILON * best.value.abs() {
             fail!(
                 Convergence,
                 "rounding leaves an error of {floor:.1e} in the log posterior; centre or rescale the data and the parameters"

@@ -367,7 +367,8 @@ impl Table {
         crate::numerics::elementary::ln_each(&mut log_mass);
         for (lane, shift) in shifts.iter().enumerate() {
             let in_range = log_mass[lane].abs() < 500.0 && shift.is_finite();
-            let error = if in_range { mass_error[lane] / mass[lane] } else { f64::INFINITY };
+            // A likelihood can sharpen the integrand in a way that a moment does not, so it gets a margin.
+            let error = if in_range { 4.0 * mass_error[lane] / mass[lane] } else { f64::INFINITY };
             out[start + lane * width] =
                 Expectation { mean: shift + log_mass[lane], spread: 1.0, error };
         }

@@ -322,7 +322,12 @@ impl Tail {
         // The slope is known as well as the log masses are, which is best where nothing is climbed.
         let margin = match self.probes.first() {
             Some(probe) if probe.x.len() == 1 && self.ending == Ending::Limit => 1e-6,
-            _ if self.ending == Ending::Limit => 3e-4,
+            _ if self.ending == Ending::Limit && count > 2 => {
+                let slopes = [count, count - 1].map(|end| last_slope(&self.probes[..end], &[]));
+                slopes[0]
+                    .zip(slopes[1])
+                    .map_or(0.02, |(a, b)| (3e-4 + 3.0 * (a - b).abs()).min(0.02))
+            }
             _ => 0.02,
         };
         match self.ending {

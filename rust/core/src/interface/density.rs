@@ -4,6 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::batch::{Failure, fill_rows};
+use super::elementwise;
 use crate::numerics::{roots, threads};
 use crate::{Error, Result, fail};
 
@@ -105,6 +106,15 @@ impl Probability {
         Self { below, above: 1.0 - below }
     }
 
+    /// Whether this has less mass below it than `level`, by more than rounding.
+    pub fn falls_short_of(self, level: Self) -> bool {
+        if level.below < 0.5 {
+            self.below < level.below * (1.0 - 1e-13)
+        } else {
+            self.above > level.above * (1.0 + 1e-13)
+        }
+    }
+
     pub fn above(above: f64) -> Self {
         Self { below: 1.0 - above, above }
     }
@@ -119,6 +129,11 @@ impl From<(f64, f64)> for Probability {
 /// One distribution. Points and draws are rows, as wide as its support.
 pub trait Density: Any + Send + Sync {
     fn support(&self) -> Vec<Support>;
+
+    /// The error of the log density, if each value costs an integral.
+    fn tolerance(&self) -> Option<f64> {
+        None
+    }
 
     /// Whether the mean and the covariance say all there is to say.
     fn is_normal(&self) -> bool {
@@ -158,13 +173,21 @@ pub trait Density: Any + Send + Sync {
 
     /// [`Self::quantile`] at many levels.
     fn quantiles(&self, levels: &[Probability], out: &mut [f64]) -> Result<()> {
-        threads::for_each(levels.chunks(32).zip(out.chunks_mut(32)), |(levels, out)| {
-            levels
-                .iter()
-                .zip(out)
-                .try_for_each(|(&level, out)| self.quantile(level).map(|y| *out = y))
-        })
+        quantiles_one_by_one(self, levels, out)
     }
+}
+
+pub fn quantiles_one_by_one(
+    density: &(impl Density + ?Sized),
+    levels: &[Probability],
+    out: &mut [f64],
+) -> Result<()> {
+    threads::for_each(levels.chunks(32).zip(out.chunks_mut(32)), |(levels, out)| {
+        levels
+            .iter()
+            .zip(out)
+            .try_for_each(|(&level, out)| density.quantile(level).map(|y| *out = y))
+    })
 }
 
 /// Many densities on one sample space: one for each data set of a batch, or each row of covariates.
@@ -178,7 +201,7 @@ pub trait Densities: Any + Send + Sync {
     fn log_density(&self, points: &[f64], out: &mut [f64]) -> Result<Failure> {
         let share = points.len() / self.count();
         fill_rows(self.count(), out, |i, out| {
-            self.get(i)?.log_density(&points[i * share..][..share], out)
+            elementwise::log_density(&*self.get(i)?, &points[i * share..][..share], out)
         })
     }
 
@@ -208,21 +231,15 @@ pub trait Densities: Any + Send + Sync {
     fn tail(&self, points: &[f64], upper: bool, out: &mut [f64]) -> Result<Failure> {
         let share = points.len() / self.count();
         fill_rows(self.count(), out, |i, out| {
-            let found = self.get(i)?.tails(&points[i * share..][..share])?;
-            for (out, found) in out.iter_mut().zip(found) {
-                *out = if upper { found.above } else { found.below };
-            }
-            Ok(())
+            elementwise::tail(&*self.get(i)?, &points[i * share..][..share], upper, out)
         })
     }
 
     /// The points that leave these masses below them, or above them if `upper`.
     fn quantile(&self, tails: &[f64], upper: bool, out: &mut [f64]) -> Result<Failure> {
         let share = tails.len() / self.count();
-        let level = if upper { Probability::above } else { Probability::below };
         fill_rows(self.count(), out, |i, out| {
-            let levels: Vec<_> = tails[i * share..][..share].iter().copied().map(level).collect();
-            self.get(i)?.quantiles(&levels, out)
+            elementwise::quantile(&*self.get(i)?, &tails[i * share..][..share], upper, out)
         })
     }
 

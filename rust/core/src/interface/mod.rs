@@ -2,13 +2,15 @@
 
 mod batch;
 mod density;
+pub mod elementwise;
 mod model;
 mod posterior;
 mod prior;
 mod statistic;
 
 pub use batch::{Failure, fill_rows};
-pub use density::{Densities, Density, EachDensity, Probability, Support};
+pub use density::{Densities, Density, EachDensity, Probability, Support, quantiles_one_by_one};
+
 pub use model::{Bayes, Model};
 pub use posterior::{EachPosterior, Estimate, Method, Options, Posterior, Posteriors, Prediction};
 pub use prior::{Callback, Marginal, Prior};

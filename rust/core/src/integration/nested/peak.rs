@@ -17,7 +17,7 @@ impl Peak {
     pub fn of(mode: &Mode, order: &[usize]) -> Self {
         let (dim, lower) = (order.len(), mode.factor(order));
         // A single line has no neighbour to learn its step from, and a fine one is cheaper than two tries.
-        let (mut peak, step) = (Self::default(), if dim == 1 { 0.36 } else { 0.5 });
+        let (mut peak, step) = (Self::default(), if dim == 1 { 0.36 } else { 0.55 });
         for (level, &axis) in order.iter().enumerate() {
             let width = lower[level * dim + level];
             peak.fits[level] = Fit { centre: mode.x[axis], width, step };

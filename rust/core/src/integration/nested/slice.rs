@@ -56,7 +56,7 @@ impl<'a> Nest<'a> {
         accuracy: Accuracy,
         floor: f64,
     ) -> Self {
-        let leniency = 0.6 / (1.0 + 0.2 * accuracy.margin.max(0.0));
+        let leniency = 0.55 / (1.0 + 0.2 * accuracy.margin.max(0.0));
         Self {
             density,
             order,
@@ -523,7 +523,8 @@ impl<'n, 'a> Slice<'n, 'a> {
                 rules = self.cover()?;
             }
         }
-        self.panels(&rules, Goal { tolerance, least_share, most_panels: 400 + 8 * rules.len() })
+        let most_panels = if self.inner_levels().is_empty() { 4000 } else { 400 } + 8 * rules.len();
+        self.panels(&rules, Goal { tolerance, least_share, most_panels })
     }
 }
 
@@ -566,12 +567,12 @@ impl Line for Slice<'_, '_> {
         let nest = &*self.nest;
         let shortfall = (nest.log_tops[self.level] - self.log_weight - log_term).max(0.0);
         // The share of the tolerance that each level may use. The rest is room for other integrands.
-        let share = [0.03, 0.05, 0.06, 0.06][nest.order.len() - 1];
+        let share = 0.03;
         let error = (share * nest.accuracy.tolerance).max(0.25 * nest.floor)
             * (nest.leniency * shortfall).exp();
         Allowance {
             error: error.min(0.05),
-            log_cut: (nest.log_cut() + 0.85 * shortfall).min((0.02 * error.min(0.05)).ln()),
+            log_cut: (nest.log_cut() + 0.9 * shortfall).min((0.02 * error.min(0.05)).ln()),
         }
     }
 }
