@@ -65,8 +65,9 @@ def quantile(w):
 def main():
     root = mp.findroot(mp.digamma, 1.5)
     parts = [
-        "//! Written by `scripts/fit_special.py`. Coefficients start at the constant term, and a pair"
-        "\n//! is a numerator and a denominator.\n\n#![allow(clippy::approx_constant)]\n",
+        "//! Written by `scripts/fit_special.py`. Coefficients start at the constant term,"
+        " and a pair\n//! is a numerator and a denominator.\n\n"
+        "#![allow(clippy::approx_constant)]\n",
         "/// The positive zero of digamma, in two parts.\n"
         f"pub const DIGAMMA_ZERO: [f64; 2] = {[float(root), float(root - float(root))]};\n",
         fit(

@@ -272,3 +272,52 @@ def test_mass_and_estimates_at_a_boundary():
     assert post.u_map == fit.u == 1
     with pytest.raises(cx.UndefinedEstimateError, match="edge"):
         _ = fit.cov
+
+
+def test_a_direction_of_unknown_concentration():
+    model = cx.CurvedFamily(
+        f.VonMises(),
+        lambda t, k: {"direction": t, "concentration": k},
+        {"t": models.ANGLE, "k": POSITIVE},
+    )
+    x = np.array([6.1, 0.2, 0.1, 5.9])
+    assert_close(model.posterior(x).u_mean[0], np.angle(np.exp(1j * x).sum()), 1e-8)
+    assert_close(
+        model.density([3.1, 20]).interval(0.9), stats.vonmises(20, 3.1).interval(0.9), 1e-6
+    )
+
+
+@pytest.mark.parametrize("x", [0, 10])
+def test_a_prior_with_poles_at_both_ends(x):
+    model = cx.CurvedFamily(f.Binomial(10), lambda p: {"p": p}, {"p": (0, 1)})
+    assert_close(
+        model.posterior([x, x], prior={"p": stats.beta(0.1, 0.1)}).u_mean,
+        (2 * x + 0.1) / 20.2,
+        1e-9,
+    )
+
+
+def test_a_pole_inside_the_domain():
+    with pytest.raises(cx.ImproperPosteriorError, match="u = 0"):
+        location().posterior([1.0], prior=lambda u: -np.log(abs(u)))
+    post = location().posterior([1.0], prior=lambda u: -np.log(abs(u)) / 2)
+    t, weights, _ = brute_force(lambda t: stats.norm.logpdf(t * abs(t), 1), -4, 4)
+    assert_close(post.u_mean, weights @ (t * abs(t)), 1e-8)
+
+
+def test_parameters_named_out_of_order():
+    with pytest.raises(TypeError, match="passed as"):
+        models.location_scale().posterior(X, prior=lambda sigma, mu: -np.log(sigma))
+
+
+def test_the_mle_tells_nearly_equal_peaks_apart():
+    statistic = cx.Statistic(mean=[0.114977, -0.001185, 0.332257], n=4)
+    assert models.correlation().mle(statistic).u < 0
+
+
+def test_many_points_agree_with_few():
+    density, levels = models.normal_cv().posterior(X).predictive(), np.linspace(1e-6, 0.999, 20_000)
+    y = density.ppf(levels)
+    np.testing.assert_allclose(density.cdf(y), levels, 2e-8)
+    np.testing.assert_allclose(density.cdf(y[::999]), levels[::999], 2e-8)
+    assert_close(density.logpdf(y)[::999], density.logpdf(y[::999]), 1e-8)

@@ -210,7 +210,11 @@ def test_bad_input_and_missing_moments():
         (lambda: post.predictive(given=holed), ValueError, "row 2 of given"),
         (lambda: model.posterior(y, given=holed), ValueError, "row 2 of given"),
         (lambda: model.posterior(y[:3], given=z), ValueError, "3 rows"),
-        (lambda: model.posterior(y, given=z, prior=cx.priors.Stein()), ValueError, "priors"),
+        (
+            lambda: model.posterior(y, given=z, prior=cx.priors.UniformShrinkage()),
+            ValueError,
+            "strength",
+        ),
         (lambda: model.density([0, 0, 0, -1], given=z), ValueError, "sigma"),
         (lambda: cx.NormalRegression(10_000), ValueError, "limit"),
     ]:

@@ -44,7 +44,7 @@ class ConditionalModel(Model):
     def _read(self, given: ArrayLike | None, known: Columns | None) -> tuple[Array, int | None]:
         """The covariates as an array, and how many a row must have."""
         if given is None:
-            raise TypeError(f"{type(self).__name__} needs covariates; pass them as given=")
+            raise TypeError("this model needs covariates; pass them as given=")
         width = self._covariate_width if known is None else known.width
         return as_floats(_in_order(given, known), "given"), width
 

@@ -54,6 +54,7 @@ def _traced(
     shapes = [*row, *parameters.shapes.values()]
     width = sum(map(math.prod, row))
     covariates = 0.3 + np.arange(1, 3 * width + 1).reshape(3, width) * 0.618034 % 1
+    parameters.check_order(function, "embedding")
     program = record(function, "embedding", shapes, flatten)
     verify(
         program,

@@ -124,9 +124,17 @@ class Density:
         return self.ppf(0.5)
 
     def interval(self, level: ArrayLike = 0.95) -> tuple[Any, Any]:
-        """The lower and upper ends of the equal-tailed interval of this probability."""
+        """The lower and upper ends of the equal-tailed interval of this probability.
+
+        For an angle the tails meet opposite its mean, so an end may lie beyond -pi or pi.
+        """
         tail = (1 - as_probabilities(level, "level")) / 2
-        return self.ppf(tail), self.isf(tail)
+        if not self._core.is_circular():
+            return self.ppf(tail), self.isf(tail)
+        start = self.mean() - np.pi
+        offset = self.cdf((start + np.pi) % (2 * np.pi) - np.pi)
+        lower, upper = (self.ppf((offset + mass) % 1) for mass in (tail, 1 - tail))
+        return start + (lower - start) % (2 * np.pi), start + (upper - start) % (2 * np.pi)
 
     def mean(self) -> Any:
         """The mean: a number, or shape ``(dim,)``. For an angle, the circular mean."""

@@ -90,6 +90,13 @@ class Parameters:
             )
         return _check_bounds(domain[0], domain[1], f"the domain of {name}")
 
+    def check_order(self, function: object, name: str) -> None:
+        """Arguments go by position, so the declared names in another order are surely a slip."""
+        code = getattr(function, "__code__", None)
+        names = list(code.co_varnames[: code.co_argcount][-len(self.shapes) :]) if code else []
+        if names != list(self.shapes) and set(names) == self.shapes.keys():
+            raise TypeError(f"{name} takes {names}, but they are passed as {list(self.shapes)}")
+
     def labels(self) -> list[str]:
         """A name for each entry of the flat vector."""
         return [

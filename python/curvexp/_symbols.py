@@ -192,7 +192,8 @@ class Symbol(_Intercepts):
     def __bool__(self) -> NoReturn:
         raise UntraceableError(
             "it branches on a parameter, with `if`, `and`, `or`, `min` or `max`; write "
-            "np.where(condition, a, b), & and |, np.minimum or np.maximum instead"
+            "np.where(condition, a, b), & and |, np.minimum or np.maximum instead. Methods of "
+            "scipy.stats branch too: write out the formula, or pass a prior as a dict of them"
         )
 
     def __float__(self) -> NoReturn:

@@ -99,7 +99,9 @@ def _scalar_factors(frozen: Any, name: str, size: int) -> tuple[_Factor, ...]:
             np.broadcast_to(v, size) for v in [*frozen.support(), *(given[key] for key in keys)]
         ]
     except ValueError:
-        raise ValueError(f"the prior of {name} must have 1 or {size} sets of arguments") from None
+        raise ValueError(
+            f"the prior of {name} has arguments that do not fit its size, {size}"
+        ) from None
     named = family.name in _core.NAMED_MARGINALS and type(family) is type(
         getattr(stats, family.name)
     )
@@ -165,5 +167,6 @@ def as_prior(prior: PriorLike, parameters: Parameters) -> Prior | None:
             "prior must be a named prior such as priors.Flat(), a function that returns the log "
             f"density, or a dict from names to frozen SciPy distributions, not {prior!r}"
         )
+    parameters.check_order(prior, "prior")
     program = record(prior, "prior", list(parameters.shapes.values()), _one_value)
     return Traced(program, (prior, parameters))

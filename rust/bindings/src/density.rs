@@ -91,6 +91,14 @@ impl Densities {
         larger.fill(py, count, |out| interface::fill_rows(count, out, one))
     }
 
+    /// Whether observations are angles.
+    fn is_circular(&self, py: Python<'_>) -> PyResult<bool> {
+        crate::host::compute(py, || {
+            let first = (0..self.inner.count()).find_map(|i| self.inner.get(i).ok());
+            Ok(first.is_some_and(|density| density.support() == [interface::Support::Circle]))
+        })
+    }
+
     fn mean<'py>(&self, py: Python<'py>, width: usize) -> PyResult<Output<'py>> {
         self.fill(py, self.inner.count().saturating_mul(width), |out| self.inner.mean(out))
     }

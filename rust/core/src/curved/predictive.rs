@@ -174,10 +174,10 @@ impl Predictive {
             }
             Ok(())
         };
-        let name = |k: usize| {
+        let name = |_| {
             format!(
                 "the {} of the predictive distribution",
-                if k < width { "mean" } else { "variance" }
+                if with_covariance { "variance" } else { "mean" }
             )
         };
         let mut mean = self.posterior.integral().means(

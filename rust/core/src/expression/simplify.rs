@@ -56,7 +56,14 @@ impl<'g> Expr<'g> {
             Unary::Abs => self.is_nonnegative().then_some(self),
             Unary::Sqrt => self.root_of_square().map(Self::abs),
             Unary::Ln => self.rewrite_ln(),
-            Unary::Ln1p => self.argument_of(Unary::Exp).map(Self::softplus),
+            Unary::Ln1p => match self.ends() {
+                // Near -1, only the distance from that end keeps the digits of 1 + x.
+                Some([Some((-1.0, above)), _]) => Some(self.less(-0.5).select(
+                    self.graph.handle(above).ln(),
+                    self.graph.intern(Node::Unary(operation, self.id)),
+                )),
+                _ => self.argument_of(Unary::Exp).map(Self::softplus),
+            },
             _ => None,
         };
         let result =

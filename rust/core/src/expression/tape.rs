@@ -4,12 +4,14 @@
 //! Points fill the SIMD lanes. Work that depends on only one of the two is not repeated for the
 //! other, and when the points are few, several rows share a pass over the instructions.
 
+mod compile;
+
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::function::Function;
-use super::graph::{Expr, Graph, Node};
+use super::graph::{Expr, Graph};
 use super::operation::{Binary, Unary};
 use crate::numerics::simd::*;
 use crate::{Result, vectorized};
@@ -181,117 +183,6 @@ impl Tape {
             body(graph, &inputs[..point_inputs], &inputs[point_inputs..])
         })?;
         Ok(Self::new(&function, point_inputs))
-    }
-
-    /// Compiles a function whose first `point_inputs` inputs come from the point.
-    pub fn new(function: &Function, point_inputs: usize) -> Self {
-        let nodes = &function.nodes;
-        let mut kinds: Vec<Kind> = Vec::with_capacity(nodes.len());
-        let mut uses = vec![0u32; nodes.len()];
-        // Outputs, and values that a later stage reads again and again, keep their registers.
-        let mut pinned = vec![false; nodes.len()];
-        for &node in nodes {
-            let kind = match node {
-                Node::Input(i) => [ROW, POINT][usize::from((i as usize) < point_inputs)],
-                _ => node.operands().fold(0, |kind, operand| kind | kinds[operand as usize]),
-            };
-            for operand in node.operands().map(|id| id as usize) {
-                uses[operand] += 1;
-                pinned[operand] |= kinds[operand] != kind;
-            }
-            kinds.push(kind);
-        }
-        for &id in &function.outputs {
-            uses[id as usize] += 1;
-            pinned[id as usize] = true;
-        }
-
-        // A product with one use, in a sum of the same stage, is fused into that sum.
-        let product = |id: u32| match nodes[id as usize] {
-            Node::Binary(Binary::Mul, a, b) if uses[id as usize] == 1 && !pinned[id as usize] => {
-                Some((a, b))
-            }
-            _ => None,
-        };
-        let mut plans: Vec<Option<(Operation, [u32; 3], usize)>> = Vec::with_capacity(nodes.len());
-        for &node in nodes {
-            let mut fuse = |operation, id: u32, other| {
-                let (a, b) = product(id)?;
-                plans[id as usize] = None;
-                Some((operation, [a, b, other], 3))
-            };
-            let fused = match node {
-                Node::Binary(Binary::Add, a, b) => {
-                    fuse(Operation::MulAdd, a, b).or_else(|| fuse(Operation::MulAdd, b, a))
-                }
-                Node::Binary(Binary::Sub, a, b) => {
-                    fuse(Operation::MulSub, a, b).or_else(|| fuse(Operation::SubMul, b, a))
-                }
-                _ => None,
-            };
-            plans.push(fused.or(match node {
-                Node::Input(_) | Node::Constant(_) => None,
-                Node::Unary(operation, a) => Some((Operation::Unary(operation), [a; 3], 1)),
-                Node::Binary(operation, a, b) => Some((Operation::Binary(operation), [a, b, b], 2)),
-                Node::Select(a, b, c) => Some((Operation::Select, [a, b, c], 3)),
-            }));
-        }
-
-        let mut tape = Self {
-            constants: vec![],
-            broadcasts: vec![],
-            inputs: Default::default(),
-            stages: Default::default(),
-            outputs: vec![],
-            vectors: 0,
-        };
-        let mut registers = vec![Register::default(); nodes.len()];
-        // Where other stages find each value.
-        let mut shared = registers.clone();
-        let mut free: [Vec<u32>; 4] = Default::default();
-        for (id, (&node, plan)) in nodes.iter().zip(plans).enumerate() {
-            let kind = kinds[id];
-            for operand in plan.iter().flat_map(|(_, operands, count)| &operands[..*count]) {
-                let operand = *operand as usize;
-                uses[operand] -= 1;
-                if uses[operand] == 0 && !pinned[operand] {
-                    free[usize::from(kind)].push(registers[operand].start);
-                }
-            }
-            let is_leaf = matches!(node, Node::Input(_) | Node::Constant(_));
-            if uses[id] == 0 || (plan.is_none() && !is_leaf) {
-                continue;
-            }
-            let start = free[usize::from(kind)].pop().unwrap_or_else(|| {
-                let start = tape.vectors as u32;
-                tape.vectors += if kind == 0 { 1 } else { WIDTH };
-                start
-            });
-            registers[id] = Register { start, kind: if kind == ROW { POINT } else { kind } };
-            shared[id] = registers[id];
-            if kind == ROW && pinned[id] {
-                shared[id] = Register { start: tape.vectors as u32, kind };
-                tape.broadcasts.push((start, shared[id].start));
-                tape.vectors += WIDTH;
-            }
-            match (node, plan) {
-                (Node::Constant(bits), _) => tape.constants.push((start, f64::from_bits(bits))),
-                (_, Some((operation, operands, _))) => {
-                    let source = if kind == ROW { &registers } else { &shared };
-                    let operands = operands.map(|operand| source[operand as usize]);
-                    tape.stages[usize::from(kind) - 1].push(Instruction {
-                        operation,
-                        target: start,
-                        operands,
-                    });
-                }
-                _ if kind == POINT => tape.inputs[0].push((id, start)),
-                _ => tape.inputs[1].push((id - point_inputs, start)),
-            }
-        }
-        tape.outputs = function.outputs.iter().map(|&id| shared[id as usize]).collect();
-        tape.vectors += WIDTH;
-        tape
     }
 
     pub fn outputs(&self) -> usize {

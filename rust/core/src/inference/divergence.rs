@@ -37,7 +37,9 @@ pub fn kl_divergence(p: &dyn Density, q: &dyn Density) -> Result<f64> {
     if p.is_normal() && q.is_normal() {
         return between_normals(&(p.mean()?, p.covariance()?), &(q.mean()?, q.covariance()?));
     }
-    Ok(numerically(p, q, &support)?.max(0.0))
+    numerically(p, q, &support)
+        .map(|found| found.max(0.0))
+        .map_err(|error| error.within("integrating over the observations"))
 }
 
 /// With M = Lq^-1 Lp, twice the divergence is |Lq^-1 (mean difference)|^2 + |M|^2 - dim - ln det M^2.
@@ -71,6 +73,7 @@ fn over_continuous(
     q: &dyn Density,
     support: &[Support],
     fixed: &[f64],
+    spans: &[f64],
 ) -> Result<(f64, f64)> {
     let free: Vec<usize> = (0..support.len()).filter(|&k| !support[k].is_discrete()).collect();
     let logs = |density: &dyn Density, points: &[f64], out: &mut [f64]| {
@@ -78,7 +81,20 @@ fn over_continuous(
         for (row, point) in rows.chunks_mut(fixed.len()).zip(points.chunks(free.len())) {
             free.iter().zip(point).for_each(|(&k, &y)| row[k] = y);
         }
-        tolerantly(&|rows, out| density.log_density(rows, out), &rows, out)
+        // Each far point of a mixture costs an integral, and a search tries hundreds of them.
+        let is_far = |row: &[f64]| {
+            free.len() > 1
+                && density.tolerance().is_some()
+                && free.iter().any(|&k| (row[k] - fixed[k]).abs() > 300.0 * spans[k])
+        };
+        let far: Vec<bool> = rows.chunks(fixed.len()).map(is_far).collect();
+        rows.chunks_mut(fixed.len())
+            .zip(&far)
+            .filter(|(_, far)| **far)
+            .for_each(|(row, _)| row.copy_from_slice(fixed));
+        tolerantly(&|rows, out| density.log_density(rows, out), &rows, out)?;
+        out.iter_mut().zip(far).filter(|(_, far)| *far).for_each(|(out, _)| *out = f64::NAN);
+        Ok(())
     };
     let own_support: Vec<Support> = free.iter().map(|&k| support[k]).collect();
     let space = SampleSpace::new(
@@ -117,6 +133,8 @@ fn numerically(p: &dyn Density, q: &dyn Density, support: &[Support]) -> Result<
     let mut draws = vec![0.0; 16 * width];
     p.sample(0, &mut draws)?;
     let columns = small::transposed(&draws, 16);
+    let span = |draws: &[f64]| draws.iter().map(|y| (y - draws[0]).abs()).fold(0.0, f64::max);
+    let spans: Vec<f64> = columns.chunks(16).map(span).collect();
     let mut previous = f64::NAN;
     for reach in (1..).map(|power| 2f64.powi(power)) {
         let range = |(column, draws): (&Support, &[f64])| {
@@ -155,7 +173,7 @@ fn numerically(p: &dyn Density, q: &dyn Density, support: &[Support]) -> Result<
                 .collect()
         } else {
             threads::map(count as usize, |k| {
-                over_continuous(p, q, support, &rows[k * width..][..width])
+                over_continuous(p, q, support, &rows[k * width..][..width], &spans)
             })?
         };
         let (mass, total) =

@@ -108,6 +108,9 @@ const LONGEST_MOVE: f64 = 20.0;
 /// Scratch space, which for a few axes needs no allocation.
 type Numbers = SmallVec<[f64; 4]>;
 
+/// A peak at zero that is narrower than this is a pole.
+pub(super) const POLE: f64 = 1e-60;
+
 /// A quadratic model, in the units of the basis.
 struct Quadratic {
     gradient: Numbers,
@@ -178,7 +181,11 @@ impl Climb<'_> {
             }) {
                 return Ok(None);
             }
-            if stalls >= 8 {
+            if stalls >= 8
+                || (0..dim).any(|k| {
+                    (1e-150..POLE).contains(&mode.spread(k)) && mode.x[k].abs() < 1e6 * POLE
+                })
+            {
                 break;
             }
         }
@@ -258,11 +265,13 @@ fn whiten(axes: &[Axis], basis: &mut [f64], model: &Quadratic) -> (Numbers, f64,
     loop {
         for i in 0..rank {
             for j in 0..=i {
-                lower[i * rank + j] =
-                    (model.curvature[i * rank + j] * stretch[i] * stretch[j]).clamp(-2.0, 2.0);
+                lower[i * rank + j] = Some(model.curvature[i * rank + j] * stretch[i] * stretch[j])
+                    .filter(|entry| !entry.is_nan())
+                    .map_or(0.0, |entry| entry.clamp(-2.0, 2.0));
             }
             lower[i * rank + i] += damping;
         }
+
         if small::cholesky(&mut lower, rank, (0.25 * damping).max(1e-5)) {
             break;
         }

@@ -167,6 +167,23 @@ impl Integral {
             );
         }
         let mut found = self.table.expectations(&origins, features)?;
+        // Nodes past the limit of an axis sit on it, which is an error for a function that still moves.
+        for tail in &self.survey.tails {
+            let share = (tail.log_mass_past_limit() - self.table.log_mass).exp();
+            if let [.., a, b] = &tail.probes[..]
+                && share > 1e-16
+            {
+                let mut ends = vec![0.0; 2 * width];
+                features(
+                    &a.x.iter().zip(&b.x).flat_map(|(&a, &b)| [a, b]).collect::<Vec<_>>(),
+                    &mut ends,
+                )?;
+                found
+                    .iter_mut()
+                    .zip(ends.chunks(2))
+                    .for_each(|(found, ends)| found.error += share * (ends[1] - ends[0]).abs());
+            }
+        }
         for attempt in 1.. {
             let failing: Vec<usize> = (0..width).filter(|&k| !self.accepts(&found[k])).collect();
             let Some(&first) = failing.first() else { break };

@@ -89,7 +89,9 @@ pub(super) fn values_at(
         points.extend((0..count).map(|point| coordinate(point, axis)));
     }
     let mut values = vec![0.0; count];
-    density.evaluate(&points, &mut values)?;
+    if count > 0 {
+        density.evaluate(&points, &mut values)?;
+    }
     Ok(values)
 }
 

@@ -103,6 +103,9 @@ fn aliasing<S: Simd>([a, b, c, d, e, f, g, h]: [V<S>; 8], size: V<S>, smooth: bo
     if !smooth {
         return size * three_quarters.sqrt().max(whole);
     }
+    // The transform of a moment passes through zero, so a half counts as at least its neighbours' mean.
+    let (cos, sin) = (((a - e) + odd_1 - odd_3) * unit, (odd_1 + odd_3 + (c - g)) * unit);
+    let half = half.max(((cos * cos + sin * sin) * three_quarters).sqrt());
     let first = (three_quarters / half.max(1e-300)).min(1.0);
     let second = (whole * whole / three_quarters.max(1e-300)).min(1.0);
     let extended = ((three_quarters * first).sqrt() * first * first).max(whole * second * second);

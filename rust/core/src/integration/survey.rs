@@ -1,6 +1,6 @@
 //! The search of a whole domain for modes and heavy tails, before anything is integrated.
 
-use super::climb::{Climb, Mode};
+use super::climb::{Climb, Mode, POLE};
 use super::design::{axis_grid, local_peaks, spread_points};
 use super::log_density::{LogDensity, Scale, usable, values_at};
 use super::nested::MAX_QUADRATURE_DIM;
@@ -81,7 +81,33 @@ impl<'a> Search<'a> {
             floor: self.highest - 1000.0,
             ..Climb::default()
         };
-        if let Some(mode) = climb.run(self.density, start)? {
+        if let Some(mut mode) = climb.run(self.density, start.clone())? {
+            let collapsed: Vec<usize> =
+                (0..axes.len()).filter(|&k| mode.spread(k) < POLE).collect();
+            if let [axis] = collapsed[..] {
+                let values = self.along(&mode.x, axis, &[1e-40, 1e-20, -1e-40, -1e-20])?;
+                if values
+                    .chunks(2)
+                    .any(|pair| pair[0] - pair[1] > 0.999 * 1e20f64.ln() && pair[1].is_finite())
+                {
+                    fail!(
+                        Improper,
+                        "the posterior is improper: it has a pole of infinite mass at {} = 0; check the prior",
+                        axes[axis].name
+                    );
+                }
+            }
+            // A pole of finite mass is left to the panels, which halve their way into it.
+            if !collapsed.is_empty() {
+                mode = Mode {
+                    value: values_at(self.density, 1, |_, k| start.x[k])
+                        .map(|found| usable(found[0]))?,
+                    ..start
+                };
+            }
+            if mode.value == f64::NEG_INFINITY {
+                return Ok(());
+            }
             if self.modes.iter().any(|known| is_near(known, &mode.x) && mode.value <= known.value) {
                 return Ok(());
             }
@@ -165,7 +191,7 @@ impl<'a> Search<'a> {
             Scale::Logarithmic => 4.0 + centre.abs() / 2.0,
             Scale::Periodic(period) => period / 8.0,
         };
-        let nearest = (2.0 * spread).max(1e-15 * farthest);
+        let nearest = (2.0 * spread).max(1e-15 * farthest).max(1e-300);
         let distances: smallvec::SmallVec<[f64; 32]> =
             std::iter::successors(Some(nearest), |d| Some(1.5 * d))
                 .take_while(|&d| d < farthest)

@@ -184,7 +184,9 @@ impl Ridge<'_> {
                 if self.is_linear() { (end.reach + extra).exp() } else { end.reach + extra };
             let crest = self.crest(distance, &before.x, last, 0.1)?;
             let found = self.probe(&crest, crest.log_mass(&self.others)).log_mass;
-            if (found - end.log_mass - slope * extra).abs() < 0.1 {
+            if (found - end.log_mass - slope * extra).abs()
+                < 0.1 + 0.05 * extra * slope.abs().max(1.0)
+            {
                 return Ok(extra);
             }
         }
@@ -269,15 +271,16 @@ impl Tail {
         let mut crest = last.clone();
         for (i, &distance) in distances.iter().enumerate() {
             let settled = settled_slope(&tail.probes);
+            let is_shallow = last_slope(&tail.probes, &[]).is_some_and(|slope| slope > -6.0);
             match direct.get(i) {
                 Some(&value) => (crest.x[0], crest.value) = (position(i), value),
-                // Only a slope that has begun to settle needs more than a rough crest.
+                // Only a slope that is shallow, or has begun to settle, needs more than a rough crest.
                 None => {
                     crest = ridge.crest(
                         distance,
                         &before.x,
                         &last,
-                        if settled.is_some() { 0.1 } else { 0.7 },
+                        if is_shallow || settled.is_some() { 0.1 } else { 0.7 },
                     )?
                 }
             }
@@ -293,8 +296,11 @@ impl Tail {
             {
                 // Another coordinate has reached its limit, and the ridge goes on without us.
                 tail.ending = Ending::Limit;
-            } else if settled.is_some_and(|slope| !keeps_slope(slope))
-                && ridge.spoiled_between(&before, &last, &crest)?
+            } else if (marginal.is_nan()
+                && is_shallow
+                && tail.probes[i - 1].reach > tail.probes[0].reach + 6.0)
+                || (settled.is_some_and(|slope| !keeps_slope(slope))
+                    && ridge.spoiled_between(&before, &last, &crest)?)
             {
                 // A power law that bends is either a real feature, such as a wide prior, or rounding.
                 tail.ending = Ending::Rounding;
@@ -342,6 +348,14 @@ impl Tail {
                 log_magnitudes.last() == Some(&f64::INFINITY)
                     || slope.is_some_and(|slope| slope > -margin)
             }
+        }
+    }
+
+    /// The log of the mass past the limit of the axis, where functions are taken to stop changing.
+    pub(super) fn log_mass_past_limit(&self) -> f64 {
+        match (self.ending, self.probes.last(), last_slope(&self.probes, &[])) {
+            (Ending::Limit, Some(last), Some(slope)) => last.log_mass - slope.abs().ln(),
+            _ => f64::NEG_INFINITY,
         }
     }
 

@@ -1,12 +1,14 @@
 //! One line of a nested integral: its peaks, the rules that cover them, and the lines inside it.
 
+mod neighbours;
+
 use std::rc::Rc;
 
 use smallvec::SmallVec;
 
 use super::peak::Peak;
 use super::{Accuracy, MAX_QUADRATURE_DIM as DIM};
-use crate::integration::line::{Allowance, Fit, Line, Node, Outcome, Trapezoid, vertex};
+use crate::integration::line::{Allowance, Fit, Line, Node, Outcome, Trapezoid};
 use crate::integration::log_density::{Axis, LogDensity, Scale, usable};
 use crate::integration::panel::{self, Goal, Panel, Refined, WEIGHTS};
 use crate::integration::rule::Rule;
@@ -124,59 +126,6 @@ impl<'n, 'a> Slice<'n, 'a> {
         self.level + 1..self.nest.order.len()
     }
 
-    /// Where the line inside the node at `x` is expected to have peaks.
-    fn expected(&self, x: f64) -> Peaks {
-        let (level, axis) = (self.level, self.nest.axis(self.level));
-        let after = self.visited.partition_point(|(position, _)| *position < x);
-        let mut near: SmallVec<[_; 4]> = self.visited
-            [after.saturating_sub(2)..self.visited.len().min(after + 2)]
-            .iter()
-            .collect();
-        near.sort_by(|a, b| (a.0 - x).abs().total_cmp(&(b.0 - x).abs()));
-        let mut peaks: Peaks = match near[..] {
-            [(first, line), (second, before), ..]
-                if line.peaks.len() == 1
-                    && before.peaks.len() == 1
-                    && (x - first).abs() < 4.0 * (first - second).abs() =>
-            {
-                [line.peaks[0].continued(
-                    &before.peaks[0],
-                    self.inner_levels(),
-                    (x - first) / (first - second),
-                )]
-                .into()
-            }
-            [(first, line)] if self.seeds.len() == 1 => line
-                .peaks
-                .iter()
-                .map(|peak| Peak { slopes: self.seeds[0].slopes, ..*peak }.moved(level, x - first))
-                .collect(),
-            [(_, line), ..] => line.peaks.clone(),
-            [] => Peaks::new(),
-        };
-        let mut add = |peak: Peak, first: bool| {
-            let offset = |level, from, to| self.nest.axis(level).offset(from, to);
-            if !peaks.iter().any(|known| known.covers(&peak, self.inner_levels(), offset)) {
-                peaks.insert(if first { 0 } else { peaks.len() }, peak);
-            }
-        };
-        // Between two lines, a peak of either may matter.
-        if let (Some(below), Some(above)) = (self.visited[..after].last(), self.visited.get(after))
-            && below.1.peaks.len().max(above.1.peaks.len()) > 1
-        {
-            below.1.peaks.iter().chain(&above.1.peaks).for_each(|&peak| add(peak, false));
-        }
-        if self.seeds.len() + self.surprises.len() > 1 || near.is_empty() {
-            for (rank, seed) in self.seeds.iter().chain(&self.surprises).enumerate() {
-                let offset = axis.offset(seed.fits[level].centre, x);
-                if offset.abs() < 7.0 * seed.fits[level].width || (rank == 0 && near.is_empty()) {
-                    add(seed.moved(level, offset), false);
-                }
-            }
-        }
-        peaks
-    }
-
     /// Integrates the line inside a node.
     fn descend(&mut self, node: &mut Node<Inner>, x: f64) -> Result<()> {
         let seeds = self.expected(x);
@@ -199,7 +148,7 @@ impl<'n, 'a> Slice<'n, 'a> {
     /// Evaluates nodes, with those past the limit of the axis moved back to it.
     fn evaluate_within(&mut self, nodes: &mut [Node<Inner>]) -> Result<()> {
         let (count, limit) = (nodes.len(), self.nest.axis(self.level).limit());
-        if !self.inner_levels().is_empty() {
+        if count == 0 || !self.inner_levels().is_empty() {
             return nodes
                 .iter_mut()
                 .try_for_each(|node| self.descend(node, node.x.clamp(-limit, limit)));
@@ -272,56 +221,6 @@ impl<'n, 'a> Slice<'n, 'a> {
         Ok(rules)
     }
 
-    /// The peaks among nodes in order, each with its log density, the highest first.
-    fn peaks_of(&self, nodes: &[Node<Inner>], step: f64) -> SmallVec<[(f64, Peak); 1]> {
-        let mut found = SmallVec::<[(f64, Peak); 1]>::new();
-        let last = nodes.len().saturating_sub(1);
-        let top = nodes.iter().fold(f64::NEG_INFINITY, |top, node| top.max(node.value));
-        for (i, node) in nodes.iter().enumerate() {
-            let (left, right) = (&nodes[i.saturating_sub(1)], &nodes[(i + 1).min(last)]);
-            if node.value < left.value || node.value < right.value {
-                continue;
-            }
-            let inside = 0 < i && i < last && left.x < node.x && node.x < right.x;
-            let is_peak = inside
-                && node.value > left.value
-                && node.value >= right.value
-                && node.value - left.value.min(right.value) > 1e-3;
-            if !(is_peak || node.value == top && found.iter().all(|peak| peak.0 < top))
-                || node.value == f64::NEG_INFINITY
-            {
-                continue;
-            }
-            let fit = if inside {
-                vertex([left, node, right], step)
-            } else {
-                Fit { centre: node.x, width: node.weight / step, step }
-            };
-            let innermost = [Peak::default()];
-            for mut peak in
-                node.kept.as_ref().map_or(&innermost[..], |line| &line.peaks).iter().copied()
-            {
-                if let (Some(below), Some(above)) = (&left.kept, &right.kept) {
-                    let single =
-                        below.peaks.len() == 1 && above.peaks.len() == 1 && right.x > left.x;
-                    for level in self.inner_levels() {
-                        let shift = self.nest.axis(level).offset(
-                            below.peaks[0].fits[level].centre,
-                            above.peaks[0].fits[level].centre,
-                        );
-                        peak.slopes[self.level][level] =
-                            if single { shift / (right.x - left.x) } else { 0.0 };
-                    }
-                }
-                peak = peak.moved(self.level, fit.centre - node.x);
-                peak.fits[self.level] = fit;
-                found.push((node.value, peak));
-            }
-        }
-        found.sort_by(|a, b| b.0.total_cmp(&a.0));
-        found
-    }
-
     /// Halves panels over all that the rules cover, with the rules' own nodes as first breaks.
     fn panels(
         &mut self,
@@ -365,43 +264,6 @@ impl<'n, 'a> Slice<'n, 'a> {
         };
         matches!(self.nest.axis(self.level).scale, Scale::Periodic(_))
             && rules.iter().any(reaches_round)
-    }
-
-    /// Notes the inner peaks that a neighbouring line lacks. Returns whether that line, given
-    /// them, turns out to have missed mass.
-    fn missed_a_branch(&mut self) -> Result<bool> {
-        if self.visited.iter().all(|(_, line)| line.peaks.len() == 1) {
-            return Ok(false);
-        }
-        for pair in self.visited.clone().windows(2) {
-            let (rich, poor) = if pair[0].1.peaks.len() > pair[1].1.peaks.len() {
-                (&pair[0], &pair[1])
-            } else {
-                (&pair[1], &pair[0])
-            };
-            if rich.1.peaks.len() == poor.1.peaks.len() {
-                continue;
-            }
-            let spacing = pair[1].0 - pair[0].0;
-            let seeds: Peaks = poor.1.peaks.iter().chain(&rich.1.peaks).copied().collect();
-            self.nest.outer[self.level] = poor.0;
-            let again =
-                Slice::new(self.nest, self.level + 1, self.log_weight + spacing.ln(), &seeds)
-                    .integrate()?;
-            let allowed = self.allowance(again.log_mass + spacing.ln()).error;
-            if again.log_mass - poor.1.log_mass > 4.0 * (allowed + again.error + poor.1.error) {
-                self.visited.retain(|(x, _)| *x == poor.0);
-                self.surprises.extend(again.peaks.iter().map(|&peak| {
-                    let mut peak = peak;
-                    peak.fits[self.level] = Fit { centre: poor.0, width: spacing, step: 0.5 };
-                    peak.slopes[self.level] = [0.0; DIM];
-                    peak
-                }));
-                self.visited[0].1 = Rc::new(again);
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 
     pub fn integrate(mut self) -> Result<Integrated> {
