@@ -157,15 +157,15 @@ def exponential(rng, scale):
 
 
 def gamma(rng, scale):
-    def coordinates(a, rate=None):
-        rate = a * a / scale if rate is None else rate
+    def coordinates(a, mean=None):
+        rate = a * a / scale if mean is None else a / mean
         return [a - 1, -rate], gammaln(a) - a * np.log(rate), [digamma(a) - np.log(rate), a / rate]
 
-    def embedding(a, rate=None):
-        return {"shape": a, "rate": a * a / scale if rate is None else rate}
+    def embedding(a, mean=None):
+        return {"shape": a, "rate": a * a / scale if mean is None else a / mean}
 
     shape, d = 10 ** rng.uniform(-0.5, 1.5), rng.integers(1, 3)
-    model, truth = curve(f.Gamma(), embedding, *[POSITIVE] * d), [shape, shape**2 / scale][:d]
+    model, truth = curve(f.Gamma(), embedding, *[POSITIVE] * d), [shape, scale / shape][:d]
     return Problem(model, truth, lambda x: [np.log(x), x], lambda x: 0 * x, coordinates, 9 * scale)
 
 

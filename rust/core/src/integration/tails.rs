@@ -286,6 +286,13 @@ impl Tail {
             }
             let marginal = if dim == 1 { crest.value } else { crest.log_mass(&ridge.others) };
             tail.probes.push(ridge.probe(&crest, marginal));
+            let levels_off = last_slope(&tail.probes[..i], &[])
+                .zip(last_slope(&tail.probes, &[]))
+                .is_some_and(|(earlier, now)| {
+                    earlier < -1.5
+                        && now > earlier + 1.0
+                        && tail.probes[i].reach > tail.probes[0].reach + 25.0
+                });
             let keeps_slope = |slope: f64| {
                 last_slope(&tail.probes, &[])
                     .is_some_and(|now| (now - slope).abs() < 0.05 * slope.abs().max(1.0))
@@ -299,7 +306,7 @@ impl Tail {
             } else if (marginal.is_nan()
                 && is_shallow
                 && tail.probes[i - 1].reach > tail.probes[0].reach + 6.0)
-                || (settled.is_some_and(|slope| !keeps_slope(slope))
+                || ((settled.is_some_and(|slope| !keeps_slope(slope)) || levels_off)
                     && ridge.spoiled_between(&before, &last, &crest)?)
             {
                 // A power law that bends is either a real feature, such as a wide prior, or rounding.
