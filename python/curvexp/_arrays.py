@@ -27,8 +27,8 @@ def as_floats(values: object, name: str) -> Array:
         if values.dtype is _FLOAT and (flags := values.flags).c_contiguous and flags.aligned:
             return values
     else:
-        if isinstance(values, np.ma.MaskedArray) and values.mask.any():
-            row = np.argwhere(np.atleast_1d(values.mask))[0][0]
+        if isinstance(values, np.ndarray) and np.ma.is_masked(values):
+            row = np.argwhere(np.atleast_1d(np.ma.getmask(values)))[0][0]
             raise ValueError(f"row {row} of {name} is masked; drop the masked rows")
         try:
             values = np.asarray(values)

@@ -7,6 +7,50 @@ from ._symbols import Step
 _Policy: TypeAlias = Errors | None
 _Bounds: TypeAlias = tuple[float, float]
 
+__all__ = [
+    "MAX_DIM",
+    "MAX_FORECAST_STEPS",
+    "MAX_REPLICATES",
+    "MAX_STEPS",
+    "NAMED_MARGINALS",
+    "Bayes",
+    "Densities",
+    "Family",
+    "Function",
+    "Geometry",
+    "LinearModel",
+    "LogPrior",
+    "Marginal",
+    "Model",
+    "Points",
+    "Posteriors",
+    "Prior",
+    "Projector",
+    "Rule",
+    "Statistics",
+    "Study",
+    "__version__",
+    "bessel_ratio",
+    "compressed",
+    "curved",
+    "divergence",
+    "empirical_bayes",
+    "fisher_circle",
+    "fisher_sphere",
+    "forecast",
+    "log_bessel_i",
+    "noise_entry",
+    "normal_mean",
+    "pythagoras",
+    "records",
+    "spike_factors",
+    "spike_log_bayes_factor",
+    "spike_strength",
+    "spiked_covariance",
+    "tilt",
+    "tilted_member",
+]
+
 __version__: str
 MAX_FORECAST_STEPS: int
 MAX_DIM: int

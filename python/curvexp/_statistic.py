@@ -41,7 +41,7 @@ class Statistic:
     # A copy of the observations and covariates, if they are few enough to plot.
     _points: tuple[Array, Array] | None
 
-    def __init__(self, *, mean: ArrayLike, n: ArrayLike) -> None:
+    def __init__(self, mean: ArrayLike, n: ArrayLike) -> None:
         means, sizes = as_floats(mean, "mean"), as_floats(n, "n")
         if not means.size or means.ndim > 2 or sizes.shape not in ((), means.shape[:1]):
             raise ValueError(
