@@ -321,3 +321,8 @@ def test_many_points_agree_with_few():
     np.testing.assert_allclose(density.cdf(y), levels, 2e-8)
     np.testing.assert_allclose(density.cdf(y[::999]), levels[::999], 2e-8)
     assert_close(density.logpdf(y)[::999], density.logpdf(y[::999]), 1e-8)
+
+
+def test_a_covariance_that_rounds_to_singular_far_along_a_ridge():
+    outcome = random_problems.check(random_problems.multivariate_normal, 154)[0]
+    assert outcome == "within tolerance"

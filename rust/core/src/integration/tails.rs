@@ -60,6 +60,11 @@ fn diagonal(steps: &[f64], dim: usize) -> Point {
 /// The standard deviation of the rounding errors of the log density near a peak, from eighth
 /// differences. The quieter of two windows counts, since a kink in one would pass for noise.
 pub(super) fn noise(density: &dyn LogDensity, x: &[f64], steps: &[f64]) -> Result<f64> {
+    Ok(measured_noise(density, x, steps)?.unwrap_or(0.0))
+}
+
+/// [`noise`], or nothing if both windows have holes.
+fn measured_noise(density: &dyn LogDensity, x: &[f64], steps: &[f64]) -> Result<Option<f64>> {
     const WINDOW: usize = 12;
     let direction = diagonal(steps, x.len());
     let offset =
@@ -73,7 +78,7 @@ pub(super) fn noise(density: &dyn LogDensity, x: &[f64], steps: &[f64]) -> Resul
         (window[..WINDOW - 8].iter().map(|d| d * d).sum::<f64>() / (12870.0 * (WINDOW - 8) as f64))
             .sqrt()
     });
-    Ok(levels.filter(|level| level.is_finite()).reduce(f64::min).unwrap_or(0.0))
+    Ok(levels.filter(|level| level.is_finite()).reduce(f64::min))
 }
 
 /// The ridge through a mode along one axis.
@@ -209,7 +214,11 @@ impl Ridge<'_> {
                 steps.push(if self.is_linear() { 0.5 * between } else { 1.0 });
             }
             let rounding = 1e-4 + 1e-13 * crest.value.abs();
-            if crest.value.is_nan() || noise(self.density, &crest.x, &steps)? > rounding {
+            // Holes on both sides of a crest are rounding too, as when a covariance turns singular.
+            let found = measured_noise(self.density, &crest.x, &steps)?;
+            if crest.value.is_nan()
+                || found.map_or(crest.value.is_finite(), |found| found > rounding)
+            {
                 return Ok(true);
             }
         }
