@@ -96,6 +96,18 @@ def test_dependent_moments_units_and_offsets_change_nothing():
     assert_close(rounded.divergence, expected.divergence, 1e-5)
 
 
+@pytest.mark.parametrize("power", [24, 30, 36])
+def test_columns_that_are_almost_dependent(power):
+    x = np.round(np.random.default_rng(0).normal(size=(2000, 3)) * 256) / 256
+    mixing = np.array([[1, 0, 1], [0, 1, 1], [0, 0, 2.0**-power]])
+    target = np.array([0.25, 0.125, 0.25])
+    expected, moved = cx.tilt(x, target), target @ mixing
+    for wanted in (moved, cx.Bounds(moved, moved + np.eye(3)[2])):
+        found = cx.tilt(x @ mixing, wanted)
+        assert_close(found.divergence, expected.divergence, 2.0 ** (power - 50))
+        assert_close(found.weights @ x @ mixing, moved, 1e-10)
+
+
 def test_faint_atoms_and_outliers():
     x = np.linspace(-35, 35, 701)
     found = cx.tilt(np.column_stack([x, x**2]), [25, 625.25], np.exp(-(x**2) / 2))
@@ -155,6 +167,12 @@ def test_frames_and_pickles():
     frame = pd.DataFrame({"x": DIE, "even": DIE % 2 == 0})
     found = cx.tilt(frame, {"even": 0.4, "x": 4})
     assert_close(found.mean, [4, 0.4], 1e-11)
+    series = pd.Series({"even": 0.4, "x": 4})
+    assert_close(cx.tilt(frame, cx.Bounds(series, series[::-1])).mean, [4, 0.4], 1e-11)
+    assert_close(cx.tilt(frame, cx.Bounds(None, {"even": 0.4})).mean, [3.4, 0.4], 1e-11)
+    assert_close(cx.tilt(frame, cx.Bounds(None, [None, 0.4])).mean, [3.4, 0.4], 1e-11)
+    with pytest.raises(ValueError, match="'odd'"):
+        cx.tilt(frame, pd.Series({"odd": 0.4, "x": 4}))
     assert (pickle.loads(pickle.dumps(found)).weights == found.weights).all()
     bounds = cx.Bounds([0, 1], None, n=5)
     assert pickle.loads(pickle.dumps(bounds)) == bounds

@@ -279,7 +279,7 @@ class Model:
             A hint at where a mode lies. The whole domain is searched regardless.
         """
         known: Any = x
-        if not isinstance(x, Bounds) or x.n is not None:
+        if not isinstance(x, Bounds) or x.n is not None or given is not None:
             known = self.statistic(known, given=given, weights=weights, batch=batch, errors=errors)
         statistic = bounded_statistic(self, known) if isinstance(known, Bounds) else known
         tolerance = None if rtol is None else as_number(rtol, "rtol")

@@ -83,8 +83,7 @@ def enclose(
                 )
             data = np.column_stack([data.ravel(), covariates.ravel()])
         sides.append(data)
-    box, n = projector.enclose(sides[0], sides[1], frequencies)
-    return Bounds(box[: len(box) // 2], box[len(box) // 2 :], n)
+    return Bounds._of(*projector.enclose(sides[0], sides[1], frequencies))
 
 
 def bounded_statistic(model: Model, bounds: Bounds) -> Statistic:

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import _core
 from ._arrays import Array, as_floats
-from ._bounds import Bounds
+from ._bounds import Bounds, labels_of
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -48,12 +48,20 @@ class Tilt:
         )
 
 
-def _by_label(h: Any, target: Any) -> Any:
-    """A dict or Series of targets, in the order of a DataFrame's columns."""
-    labels = list(getattr(h, "columns", ()))
-    if labels and hasattr(target, "keys") and set(target.keys()) == set(labels):
-        return [target[label] for label in labels]
-    return target
+def _by_column(h: Any, target: Any) -> Any:
+    """A target with labels, in the order of a DataFrame's columns. Bounds leave the others free."""
+    labels = target._labels if isinstance(target, Bounds) else labels_of(target)
+    columns = list(getattr(h, "columns", ()))
+    if not labels or not columns:
+        return target
+    if unknown := [label for label in labels if label not in columns]:
+        raise ValueError(f"target has the label {unknown[0]!r}, which is no column of h")
+    if isinstance(target, Bounds):
+        lower, upper = (dict(zip(labels, s, strict=True)) for s in (target.lower, target.upper))
+        return Bounds({key: lower.get(key, -np.inf) for key in columns}, upper)
+    if missing := [column for column in columns if column not in labels]:
+        raise ValueError(f"target has no entry for the column {missing[0]!r}; drop it from h")
+    return [target[column] for column in columns]
 
 
 def tilt(h: ArrayLike, target: ArrayLike | Bounds, weights: ArrayLike | None = None) -> Tilt:
@@ -69,7 +77,8 @@ def tilt(h: ArrayLike, target: ArrayLike | Bounds, weights: ArrayLike | None = N
     h : array_like, shape (atoms, r) or (atoms,)
         The statistic at each atom. Columns may have any units, and may be linearly dependent.
     target : array_like, shape (r,), or Bounds
-        Its new mean. A bound that is a single number holds for every column.
+        Its new mean. A bound that is a single number holds for every column. If ``h`` is a
+        DataFrame, dicts and Series are matched to its columns by label.
     weights : array_like, shape (atoms,), optional
         The old weights, at any scale. They are equal by default, and a zero stays zero.
 
@@ -82,12 +91,13 @@ def tilt(h: ArrayLike, target: ArrayLike | Bounds, weights: ArrayLike | None = N
     if values.ndim not in (1, 2) or not values.size:
         raise ValueError(f"h must have shape (atoms, r) and not be empty, but is {values.shape}")
     atoms, size = len(values), values.size // len(values)
+    target = _by_column(h, target)
     if isinstance(target, Bounds):
         lower, upper = target.lower, target.upper
         if not lower.ndim:
             lower, upper = np.full(size, lower), np.full(size, upper)
     else:
-        lower = upper = np.atleast_1d(as_floats(_by_label(h, target), "target"))
+        lower = upper = np.atleast_1d(as_floats(target, "target"))
         if not np.isfinite(lower).all():
             raise ValueError(f"target must be finite, not {lower}; for an open side, use Bounds")
     if lower.shape != (size,):
