@@ -113,6 +113,8 @@ def per_row(values: Array, name: str, counts: tuple[int, int], tail: tuple[int, 
     """Values for each row of the data, repeated for each data set if they are shared."""
     if values.shape not in ((counts[1], *tail), (*counts, *tail)):
         raise ValueError(f"{name} has shape {values.shape}, but the data have {counts[1]} rows")
+    if counts[0] == 1:
+        return values.reshape((*counts, *tail))
     return np.ascontiguousarray(np.broadcast_to(values, (*counts, *tail)))
 
 

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 def _names(given: object) -> tuple[str, ...] | None:
     """The labels of a DataFrame's columns, if they are distinct strings."""
-    labels = tuple(getattr(given, "columns", ()))
+    if not hasattr(given, "columns"):
+        return None
+    labels = tuple(given.columns)
     named = all(isinstance(label, str) for label in labels) and len(set(labels)) == len(labels)
     return labels if labels and named else None
 

@@ -48,6 +48,11 @@ if TYPE_CHECKING:
 _PRIORS_KEPT = 32
 
 
+def _check_errors(errors: str, batch: bool) -> None:
+    if errors != "raise" and not (errors == "mask" and batch):
+        raise ValueError(f'errors must be "raise", or "mask" with batch=True, not {errors!r}')
+
+
 class Model:
     """The base of every model.
 
@@ -117,7 +122,8 @@ class Model:
         self, given: ArrayLike | None, counts: tuple[int, int], known: Columns | None
     ) -> tuple[Array | None, Columns | None]:
         """The covariates for every row of every data set. ``known`` are those of earlier data."""
-        self._new_rows(given, known)
+        if given is not None:
+            self._new_rows(given, known)
         return None, None
 
     def _new_rows(
@@ -226,24 +232,26 @@ class Model:
         errors : {"raise", "mask"}
             In a batch, whether a data set without an answer raises, with its index, or is masked.
         """
-        if errors not in ("raise", "mask") or (errors == "mask" and not batch):
-            raise ValueError(f'errors must be "raise", or "mask" with batch=True, not {errors!r}')
-        if isinstance(given, Bounds) and not isinstance(x, Bounds | Statistic):
-            x = Bounds(x, x)
-        if isinstance(x, Bounds):
-            if batch or (x.n is not None and not (given is None and weights is None)):
-                raise TypeError(
-                    "Bounds take no batch=, and once they have n, no given= or weights="
-                )
-            return enclose(self, x, given, weights) if x.n is None else x
+        if not (isinstance(x, Bounds) or isinstance(given, Bounds)) or isinstance(x, Statistic):
+            return self._reduced(x, given, weights, batch, errors)
+        _check_errors(errors, batch)
+        bounds = x if isinstance(x, Bounds) else Bounds(x, x)
+        if batch or (bounds.n is not None and not (given is None and weights is None)):
+            raise TypeError("Bounds take no batch=, and once they have n, no given= or weights=")
+        return enclose(self, bounds, given, weights) if bounds.n is None else bounds
+
+    def _reduced(
+        self, x: ArrayLike | Statistic, given: Any, weights: Any, batch: bool, errors: Errors
+    ) -> Statistic:
+        """The statistic of data that are known exactly."""
+        if errors != "raise":
+            _check_errors(errors, batch)
         model, policy = self._suited_to(x, given), errors if batch else None
-        if isinstance(x, Statistic):
-            if weights is not None or given is not None:
-                raise TypeError(
-                    "a Statistic already includes the weights and covariates of its data"
-                )
-            return x._for(model, policy)
-        return model._summarize(x, given, weights, policy)
+        if not isinstance(x, Statistic):
+            return model._summarize(x, given, weights, policy)
+        if weights is not None or given is not None:
+            raise TypeError("a Statistic already includes the weights and covariates of its data")
+        return x._for(model, policy)
 
     def posterior(
         self,
@@ -278,17 +286,23 @@ class Model:
         start : point
             A hint at where a mode lies. The whole domain is searched regardless.
         """
-        known: Any = x
-        if not isinstance(x, Bounds) or x.n is not None or given is not None:
-            known = self.statistic(known, given=given, weights=weights, batch=batch, errors=errors)
-        statistic = bounded_statistic(self, known) if isinstance(known, Bounds) else known
-        tolerance = None if rtol is None else as_number(rtol, "rtol")
+        if isinstance(x, Bounds) or isinstance(given, Bounds):
+            known: Any = x
+            if not isinstance(x, Bounds) or x.n is not None or given is not None:
+                known = self.statistic(
+                    known, given=given, weights=weights, batch=batch, errors=errors
+                )
+            statistic, kind = bounded_statistic(self, known), BoundedPosterior
+        else:
+            statistic, kind = self._reduced(x, given, weights, batch, errors), None
         model = statistic._model or self
-        options = (method, tolerance, model._start(start))
-        kind = (
-            BoundedPosterior if isinstance(known, Bounds) else model._posterior_for(prior, method)
+        options = (
+            method,
+            None if rtol is None else as_number(rtol, "rtol"),
+            None if start is None else model._start(start),
         )
-        posterior = kind(model, statistic, model._as_prior(prior), options)
+        own = None if prior is None else model._as_prior(prior)
+        posterior = (kind or model._posterior_for(prior, method))(model, statistic, own, options)
         posterior._written = prior
         return posterior
 
@@ -335,8 +349,8 @@ class Model:
         errors : {"raise", "mask"}
             In a batch, whether a point without a geometry raises, with its index, or is masked.
         """
-        if errors != "raise" and not (errors == "mask" and batch):
-            raise ValueError(f'errors must be "raise", or "mask" with batch=True, not {errors!r}')
+        if errors != "raise":
+            _check_errors(errors, batch)
         model = self._at(given) if self._is_conditional else self
         if not batch:
             return Geometry(model, model._parameters.point(u), given, SINGLE)
@@ -363,7 +377,7 @@ class Model:
             raise TypeError(
                 "Bounds give no single projection; use consistent_set, divergence or posterior"
             )
-        return self.statistic(x, given=given, weights=weights, batch=batch, errors=errors)
+        return self._reduced(x, given, weights, batch, errors)
 
     def pythagoras(
         self,

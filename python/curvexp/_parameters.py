@@ -77,6 +77,11 @@ class Parameters:
             name: (domain.size,) if isinstance(domain, Vector | Simplex) else ()
             for name, domain in self.domains.items()
         }
+        # The count of each one's entries, and whether they lie on a simplex.
+        self.kinds = {
+            name: (math.prod(shape), isinstance(self.domains[name], Simplex))
+            for name, shape in self.shapes.items()
+        }
         self.size = sum(map(math.prod, self.shapes.values()))
 
     @staticmethod

@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from . import _core, priors
-from ._arrays import Array, Seed, Size, as_number, as_seed, as_size
+from ._arrays import SINGLE, Array, Seed, Size, as_number, as_seed, as_size
 from ._density import Density
 from ._errors import CurvexpError
 from ._plot import plot_curve
@@ -58,7 +58,10 @@ class Posterior:
         return type(self), (self._model, self._statistic, self._prior, self._options)
 
     def _estimate(self, name: str, *shape: int) -> Any:
-        return self._batch.result(self._core.estimate(name, math.prod(shape)), *shape)
+        flat = self._core.estimate(name, math.prod(shape))
+        return (
+            flat if len(shape) == 1 and self._batch is SINGLE else self._batch.result(flat, *shape)
+        )
 
     def _quantile(self, tail: float, upper: bool) -> Any:
         size = self._model._parameters.size

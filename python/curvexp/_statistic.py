@@ -91,6 +91,8 @@ class Statistic:
         """This statistic in a model's own layout. ``errors`` is ``None`` without a batch."""
         if self._model is None:
             return self._restored(model, errors)
+        if self._model is model and not errors and self._batch is SINGLE:
+            return self
         if self._model is not model and self._model._statistic_kind != model._statistic_kind:
             raise ValueError(
                 f"the statistic was made by {self._model!r}, whose family differs; pass the data, "

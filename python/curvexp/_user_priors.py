@@ -6,13 +6,13 @@ import math
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from . import _core
 from ._arrays import Array
-from ._parameters import Parameters, Simplex
+from ._parameters import Parameters
 from ._trace import Program, entries, record, verify
 from .priors import Prior
 
@@ -48,8 +48,7 @@ def _one_value(result: object) -> list[Any]:
     return values
 
 
-@dataclass(frozen=True)
-class _Factor:
+class _Factor(NamedTuple):
     """A constructor of ``_core.Marginal``, by name, and its arguments."""
 
     constructor: str
@@ -146,22 +145,23 @@ def _independent(prior: Mapping[str, Any], parameters: Parameters) -> Independen
     if prior.keys() != parameters.shapes.keys():
         raise ValueError(f"prior must have the keys {list(parameters.shapes)}, not {list(prior)}")
     factors: tuple[_Factor, ...] = ()
-    for name, shape in parameters.shapes.items():
+    for name, use in parameters.kinds.items():
         frozen = prior[name]
-        use = (math.prod(shape), isinstance(parameters.domains[name], Simplex))
-        known = _READ.setdefault(frozen, {}) if hasattr(frozen, "logpdf") else {}
-        if use not in known:
-            known[use] = _factors(frozen, name, *use)
-        factors += known[use]
+        try:
+            factors += _READ[frozen][use]
+        except (KeyError, TypeError):
+            read = _factors(frozen, name, *use)
+            _READ.setdefault(frozen, {})[use] = read
+            factors += read
     return Independent(factors)
 
 
 def as_prior(prior: PriorLike, parameters: Parameters) -> Prior | None:
     """Any form of prior on these parameters. A function is traced anew, as it may have changed."""
-    if prior is None or isinstance(prior, Prior):
-        return prior
     if isinstance(prior, Mapping):
         return _independent(prior, parameters)
+    if prior is None or isinstance(prior, Prior):
+        return prior
     if isinstance(prior, type) or hasattr(prior, "logpdf") or not callable(prior):
         raise TypeError(
             "prior must be a named prior such as priors.Flat(), a function that returns the log "
