@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use curvexp_core::inference::kl_divergence;
 use curvexp_core::interface::{self, Failure};
-use curvexp_core::{Result, require};
+use curvexp_core::numerics::simd::all_finite;
+use curvexp_core::{Result, fail};
 use pyo3::prelude::*;
 
 use crate::host::{Errors, Input, Output, compute_array};
@@ -35,12 +36,11 @@ impl Densities {
 }
 
 fn check_points(points: &[f64], width: usize) -> Result<()> {
-    let first = || points.iter().position(|y| y.is_nan()).unwrap_or(0) / width;
-    require!(
-        !points.iter().fold(false, |bad, y| bad | y.is_nan()),
-        "row {} of the points holds NaN",
-        first()
-    );
+    if !all_finite(points)
+        && let Some(first) = points.iter().position(|y| y.is_nan())
+    {
+        fail!(Invalid, "row {} of the points holds NaN", first / width);
+    }
     Ok(())
 }
 

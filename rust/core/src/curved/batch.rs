@@ -180,10 +180,7 @@ impl Shared {
             })
         };
         let (found, for_pilot) = found.split_at(found.len() - 1 - width);
-        let mut origins = vec![0.0; width];
-        features(&table.centre, &mut origins)?;
-        let expects_means =
-            has_means(for_pilot) && integral.divergence(&origins, &features)?.is_none();
+        let expects_means = has_means(for_pilot) && integral.origins(width, &features)?.1.is_none();
 
         let (mut rows, mut served) =
             (Vec::with_capacity(found.len() * 2), Vec::with_capacity(found.len()));

@@ -223,10 +223,12 @@ impl CurvedPosterior {
                 });
             };
             let mut centres = vec![0.0; range.len() * size];
-            moments(&self.integral().table.centre, &rows, &mut centres);
-            rows.chunks_mut(length)
-                .zip(centres.chunks(size))
-                .for_each(|(row, centre)| row[..locations].copy_from_slice(&centre[..locations]));
+            if size > locations {
+                moments(&self.integral().table.centre, &rows, &mut centres);
+                for (row, centre) in rows.chunks_mut(length).zip(centres.chunks(size)) {
+                    row[..locations].copy_from_slice(&centre[..locations]);
+                }
+            }
             let name = |k: usize| match model.covariates {
                 0 => "the posterior mean of eta".into(),
                 _ => {
@@ -242,6 +244,9 @@ impl CurvedPosterior {
                 },
                 &name,
             )?;
+            if size == locations {
+                return Ok(means);
+            }
             let both: Vec<f64> = means
                 .chunks(size)
                 .zip(rows.chunks(length))

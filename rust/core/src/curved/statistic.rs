@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use super::model::Curved;
 use crate::expression::{Columns, Tape};
-use crate::families::Pooled;
+use crate::families::{Pooled, Sizes};
 use crate::interface::{Data, Failure, Statistic, Statistics};
+use crate::numerics::simd::all_finite;
 use crate::numerics::{small, threads};
 use crate::{Result, fail, require};
 
@@ -109,7 +110,7 @@ impl Curved {
             (self.compiled.sizes.width, self.compiled.sizes.width + self.covariates);
         let mut columns = self.observer()?.columns(Columns::by_item(points, length), &[]);
         let log_base = columns.split_off(columns.len() - points.len() / length);
-        if log_base.iter().fold(false, |bad, value| bad | !value.is_finite()) {
+        if !all_finite(&log_base) {
             let row = log_base.iter().position(|value| !value.is_finite()).unwrap_or(0);
             let (y, given) = points[row * length..][..length].split_at(width);
             let support = self
@@ -140,6 +141,36 @@ impl Curved {
             (vec![1.0; if weights.is_some() { 0 } else { log_base.len() }], Pooled::default());
         self.compiled.pool(&columns, &log_base, weights.unwrap_or(&ones), length, &mut pooled)?;
         Ok(pooled)
+    }
+
+    /// Pools one run of observations without storing their columns: a pass for the means of the
+    /// locations, and one for the spreads about them. There is nothing if any row is bad.
+    fn streamed(&self, values: &[f64], weights: Option<&[f64]>) -> Result<Option<Pooled>> {
+        let (family, Sizes { width, locations, .. }) = (&self.compiled.family, self.compiled.sizes);
+        let [offsets, spreads] = [0, 1].map(|pass| {
+            self.about[pass].get(width, locations, |graph, y, centre| {
+                let unknown = vec![graph.constant(f64::NAN); self.space.width()];
+                let (own, log_base) = family.observe(y, &self.parameters(graph, &unknown, &[]));
+                let (spreads, excess) = family.excess(&own, centre);
+                Ok(match pass {
+                    0 => own.iter().zip(centre).map(|(&own, &centre)| own - centre).collect(),
+                    _ => [spreads, vec![log_base + excess]].concat(),
+                })
+            })
+        });
+        let (offsets, points) = (offsets?, Columns::by_item(values, width));
+        let n = weights.map_or(points.count() as f64, |weights| weights.iter().sum());
+        // Measured from one of the values, so that equal values give exactly their own mean.
+        let first =
+            weights.and_then(|all| all.iter().position(|&weight| weight > 0.0)).unwrap_or(0);
+        let mut summary = offsets.at(&values[first * width..][..width], &vec![0.0; locations]);
+        let shifts = offsets.sums(points, &summary, weights);
+        summary.iter_mut().zip(shifts).for_each(|(mean, shift)| *mean += shift / n);
+        let mut sums = spreads?.sums(points, &summary, weights);
+        let log_base = sums.split_off(sums.len() - 1);
+        summary.extend(sums.iter().map(|sum| sum / n));
+        let is_sound = summary.iter().chain(&log_base).all(|value| value.is_finite());
+        Ok(is_sound.then(|| Pooled { n: vec![n], summaries: summary, log_base }))
     }
 
     fn pool_statistics(&self, parts: Pooled) -> Result<Statistic> {
@@ -181,15 +212,15 @@ impl Curved {
                 log_base: small::dot(&weights, &log_base),
             }
         } else {
-            let step = (CHUNK / self.compiled.sizes.summary().div_ceil(4)).max(64);
+            let step = (4 * CHUNK / self.compiled.sizes.summary().div_ceil(4)).max(128);
             let part = |k: usize| {
                 let rows = k * step..data.rows.min((k + 1) * step);
-                self.pooled(
-                    &data.values[rows.start * width..rows.end * width],
-                    data.weights.map(|all| &all[rows.clone()]),
-                    rows.start,
-                    rows.len(),
-                )
+                let values = &data.values[rows.start * width..rows.end * width];
+                let weights = data.weights.map(|all| &all[rows.clone()]);
+                match self.streamed(values, weights)? {
+                    Some(pooled) => Ok(pooled),
+                    None => self.pooled(values, weights, rows.start, rows.len()),
+                }
             };
             let parts = if data.rows <= step {
                 part(0)?

@@ -71,6 +71,16 @@ impl<'g> Expr<'g> {
         if operation == Unary::Neg { self.carry_ends(result, -1.0, 0.0) } else { result }
     }
 
+    /// Whether every operand is an exponential or a positive constant, whose logarithms are free.
+    fn has_plain_log(self) -> bool {
+        let is_plain = |id: Id| {
+            let factor = self.graph.handle(id);
+            factor.argument_of(Unary::Exp).is_some()
+                || factor.value().is_some_and(|c| c > 0.0 && c.is_finite())
+        };
+        self.node().operands().all(is_plain)
+    }
+
     fn rewrite_ln(self) -> Option<Self> {
         let operand = |id| self.graph.handle(id);
         let is_one = |id| operand(id).value() == Some(1.0);
@@ -80,6 +90,12 @@ impl<'g> Expr<'g> {
             Node::Unary(Unary::Expit, a) => -(-operand(a)).softplus(),
             Node::Unary(Unary::NormalCdf, a) => operand(a).unary(Unary::LnNormalCdf),
             Node::Binary(Binary::Mul, a, b) if a == b => 2.0 * operand(a).abs().ln(),
+            Node::Binary(Binary::Mul, a, b) if self.has_plain_log() => {
+                operand(a).ln() + operand(b).ln()
+            }
+            Node::Binary(Binary::Div, a, b) if self.has_plain_log() => {
+                operand(a).ln() - operand(b).ln()
+            }
             Node::Binary(Binary::Add, a, b) if is_one(a) => operand(b).ln1p(),
             Node::Binary(Binary::Sub, a, b) if is_one(a) => (-operand(b)).ln1p(),
             _ => return None,

@@ -41,6 +41,13 @@ enum Operation {
     MulAdd,
     MulSub,
     SubMul,
+    /// (a + b) + c, (a b) c, (a + b) c, (a - b) c, a b / c and c / (a + b). They save a store.
+    AddAdd,
+    MulMul,
+    AddMul,
+    DifferenceMul,
+    MulDiv,
+    OverSum,
 }
 
 #[derive(Clone, Copy)]
@@ -151,17 +158,22 @@ impl Block<'_> {
 /// Where in a register of this kind the value for a row and a vector of points lies.
 #[inline(always)]
 const fn position(kind: Kind, row: usize, vector: usize, vectors: usize) -> usize {
-    [0, vector, row, row * vectors + vector][(kind & BOTH) as usize]
+    let by_row = if kind & POINT == 0 { 1 } else { vectors };
+    (kind & POINT) as usize * vector + (kind & ROW != 0) as usize * by_row * row
 }
 
-/// By the number of vectors of points and the kind of an operand: its position at each step of a
-/// loop over a register of both.
-static POSITIONS: [[[u8; WIDTH]; 4]; WIDTH] = {
+/// The numbers that an operand may be read from. Any offset of one byte falls within them, so the
+/// innermost loops need no check. The scratch space is padded by as much.
+const WINDOW: usize = 256 + LANES;
+
+/// By the number of vectors of points and the kind of an operand: its offset, in numbers, at each
+/// step of a loop over a register of both.
+static OFFSETS: [[[u8; WIDTH]; 4]; WIDTH] = {
     let (mut table, mut index) = ([[[0; WIDTH]; 4]; WIDTH], 0);
     while index < 4 * WIDTH * WIDTH {
         let (vectors, kind, step) = (index / (4 * WIDTH) + 1, index / WIDTH % 4, index % WIDTH);
         table[vectors - 1][kind][step] =
-            position(kind as Kind, step / vectors, step % vectors, vectors) as u8;
+            (LANES * position(kind as Kind, step / vectors, step % vectors, vectors)) as u8;
         index += 1;
     }
     table
@@ -275,6 +287,23 @@ impl Tape {
         out
     }
 
+    /// The sum of each output over the points, with one row.
+    pub fn sums(&self, points: Columns, row: &[f64], weights: Option<&[f64]>) -> Vec<f64> {
+        let mut sums = vec![[0.0; LANES]; self.outputs()];
+        self.run(points, Columns::one(row), |block| {
+            let weights = weights.map_or(&[1.0; Block::POINTS][..block.points.len()], |all| &all[block.points.clone()]);
+            let (whole, rest) = weights.as_chunks::<LANES>();
+            vectorized!(simd => for (output, total) in sums.iter_mut().enumerate() {
+                let mut sum = block.vector(simd, output, 0, block.vectors() - 1) * load(simd, rest, 0.0);
+                for (vector, weights) in whole.iter().enumerate() {
+                    sum += block.vector(simd, output, 0, vector) * V::load_array_ref(simd, weights);
+                }
+                *total = (V::load_array_ref(simd, total) + sum).to_array();
+            });
+        });
+        sums.iter().map(|lanes| lanes.iter().sum()).collect()
+    }
+
     /// The outputs at one point and one row.
     pub fn at(&self, point: &[f64], row: &[f64]) -> Vec<f64> {
         self.columns(Columns::one(point), row)
@@ -286,44 +315,48 @@ fn execute(stage: &[Instruction], registers: &mut [[f64; LANES]], rows: usize, v
     if stage.is_empty() {
         return;
     }
-    let count = (rows * vectors).min(WIDTH);
-    let positions = &POSITIONS[vectors - 1];
-    vectorized!(simd => {
-        for instruction in stage {
-            let target = instruction.target as usize;
-            if let Operation::Unary(operation) = instruction.operation {
-                let source = instruction.operands[0].start as usize;
-                if source != target {
-                    registers.copy_within(source..source + count, target);
-                }
-                operation.apply(registers[target..target + count].as_flattened_mut());
-            } else {
-                combine(simd, instruction, Cell::from_mut(&mut *registers).as_slice_of_cells(), positions, count);
-            }
+    let (count, offsets) = ((rows * vectors).min(WIDTH), &OFFSETS[vectors - 1]);
+    vectorized!(simd => for instruction in stage {
+        combine(simd, instruction, Cell::from_mut(registers.as_flattened_mut()).as_slice_of_cells(), offsets, count);
+        if let Operation::Unary(operation) = instruction.operation {
+            operation.apply(registers[instruction.target as usize..][..count].as_flattened_mut());
         }
     });
 }
 
-/// Runs one instruction of several operands. Its target may be one of them.
+#[inline(always)]
+fn read<S: Simd>(simd: S, window: &[Cell<f64>; WINDOW], offset: u8) -> V<S> {
+    let mut lanes = [0.0; LANES];
+    for lane in 0..LANES {
+        lanes[lane] = window[usize::from(offset) + lane].get();
+    }
+    V::load_array(simd, lanes)
+}
+
+/// Runs one instruction, whose target may be among its operands. A unary operation works in place,
+/// so its operand is only moved there.
 #[inline(always)]
 fn combine<S: Simd>(
     simd: S,
     instruction: &Instruction,
-    registers: &[Cell<[f64; LANES]>],
-    positions: &[[u8; WIDTH]; 4],
+    numbers: &[Cell<f64>],
+    offsets: &[[u8; WIDTH]; 4],
     count: usize,
 ) {
     let window = |start: u32| {
-        registers[start as usize..].first_chunk::<WIDTH>().expect("registers are padded")
+        numbers[LANES * start as usize..].first_chunk::<WINDOW>().expect("registers are padded")
     };
-    let target = window(instruction.target);
+    let target = &window(instruction.target).as_chunks::<LANES>().0[..count];
     macro_rules! each {
         ($($name:ident = $k:literal),* => $value:expr) => {{
             $(let $name = instruction.operands[$k];
-            let $name = (window($name.start), &positions[usize::from($name.kind & BOTH)]);)*
-            for (i, slot) in target.iter().enumerate().take(count) {
-                $(let $name = V::load_array(simd, $name.0[usize::from($name.1[i]) % WIDTH].get());)*
-                slot.set($value.to_array());
+            let $name = (window($name.start), &offsets[usize::from($name.kind & BOTH)][..count]);)*
+            for (i, slot) in target.iter().enumerate() {
+                $(let $name = read(simd, $name.0, $name.1[i]);)*
+                let value = $value.to_array();
+                for lane in 0..LANES {
+                    slot[lane].set(value[lane]);
+                }
             }
         }};
     }
@@ -342,7 +375,14 @@ fn combine<S: Simd>(
         Operation::MulAdd => each!(a = 0, b = 1, c = 2 => a.mul_add(b, c)),
         Operation::MulSub => each!(a = 0, b = 1, c = 2 => a.mul_sub(b, c)),
         Operation::SubMul => each!(a = 0, b = 1, c = 2 => (-a).mul_add(b, c)),
-        Operation::Unary(_) => unreachable!("unary operations run in place"),
+        Operation::AddAdd => each!(a = 0, b = 1, c = 2 => a + b + c),
+        Operation::MulMul => each!(a = 0, b = 1, c = 2 => a * b * c),
+        Operation::AddMul => each!(a = 0, b = 1, c = 2 => (a + b) * c),
+        Operation::DifferenceMul => each!(a = 0, b = 1, c = 2 => (a - b) * c),
+        Operation::MulDiv => each!(a = 0, b = 1, c = 2 => a * b / c),
+        Operation::OverSum => each!(a = 0, b = 1, c = 2 => c / (a + b)),
+        Operation::Unary(_) if instruction.operands[0].start == instruction.target => {}
+        Operation::Unary(_) => each!(a = 0 => a),
     }
 }
 

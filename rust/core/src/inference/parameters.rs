@@ -400,10 +400,18 @@ impl ParameterPosterior {
 
     /// Draws on the axes, one axis after another.
     pub fn draw(&self, density: &dyn LogDensity, seed: u64, count: usize) -> Result<Vec<f64>> {
-        Ok(small::transposed(
-            &integration::draw(density, &self.integral.survey, &self.integral.table, seed, count)?,
-            count,
-        ))
+        let Integral { survey, table, scheme, .. } = &self.integral;
+        if density.dim() == 1
+            && *scheme == Scheme::Quadrature
+            && let Law::Tabulated(law) =
+                &cached(&self.marginals, || self.marginals(density, KEPT_TAIL))?[0].law
+        {
+            let (mut draws, limit) = (vec![0.0; count], density.axes()[0].limit());
+            law.draw(seed, &mut draws)?;
+            draws.iter_mut().for_each(|x| *x = x.clamp(-limit, limit));
+            return Ok(draws);
+        }
+        Ok(small::transposed(&integration::draw(density, survey, table, seed, count)?, count))
     }
 
     pub fn sample(&self, density: &dyn LogDensity, seed: u64, out: &mut [f64]) -> Result<()> {

@@ -36,8 +36,8 @@ impl Mode {
 
     /// The lower Cholesky factor of the covariance of these axes, in this order. It comes from
     /// rotating the basis, since the covariance itself would lose a narrow ridge to rounding.
-    pub fn factor(&self, order: &[usize]) -> Vec<f64> {
-        let mut lower = vec![0.0; order.len() * order.len()];
+    pub fn factor(&self, order: &[usize]) -> SmallVec<[f64; 16]> {
+        let mut lower = smallvec![0.0; order.len() * order.len()];
         let mut step: Numbers = smallvec![0.0; order.len()];
         for column in self.basis.chunks(self.x.len()) {
             step.iter_mut().zip(order).for_each(|(entry, &axis)| *entry = column[axis]);
@@ -64,7 +64,7 @@ impl Mode {
         if (0..x.len()).any(|k| offset[k].abs() > 100.0 * self.spread(k)) {
             return f64::INFINITY;
         }
-        small::solve_lower(&self.factor(&(0..x.len()).collect::<Vec<_>>()), &mut offset);
+        small::solve_lower(&self.factor(&(0..x.len()).collect::<Indices>()), &mut offset);
         small::dot(&offset, &offset).sqrt()
     }
 }
@@ -107,6 +107,7 @@ const LONGEST_MOVE: f64 = 20.0;
 
 /// Scratch space, which for a few axes needs no allocation.
 type Numbers = SmallVec<[f64; 4]>;
+pub(super) type Indices = SmallVec<[usize; 4]>;
 
 /// A peak at zero that is narrower than this is a pole.
 pub(super) const POLE: f64 = 1e-60;
@@ -143,9 +144,13 @@ impl Climb<'_> {
             let neighbour: Numbers =
                 (0..dim).map(|k| mode.x[k] + side * step * mode.basis[column * dim + k]).collect();
             let (mut direction, decrement, change) = whiten(axes, &mut mode.basis, &model);
+            // The gain still to come can be told only where the density is concave.
+            let is_concave =
+                model.curvature.iter().step_by(model.gradient.len() + 1).all(|&bend| bend > 0.0);
+            let floor = self.floor - if is_concave { 0.0 } else { 700.0 };
             let settled = change < 1.3 + 5.0 * self.precision && decrement < self.precision.powi(2);
             if (settled && model.best.0 <= mode.value + decrement)
-                || (change < 4.0 && mode.value + 10.0 * decrement < self.floor)
+                || (change < 4.0 && mode.value + 10.0 * decrement < floor)
             {
                 break;
             }
@@ -164,11 +169,11 @@ impl Climb<'_> {
             });
             let gain = usable(values[rung]).max(model.best.0) - mode.value;
             if gain > 0.0 {
-                mode.x = if values[rung] >= model.best.0 {
-                    (0..dim).map(|k| position(rung, k)).collect()
-                } else {
-                    neighbour.to_vec()
+                let next: Numbers = match values[rung] >= model.best.0 {
+                    true => (0..dim).map(|k| position(rung, k)).collect(),
+                    false => neighbour,
                 };
+                mode.x.copy_from_slice(&next);
                 mode.value += gain;
             }
             stalls = if gain > 0.01 * self.precision.min(0.03).powi(2) {

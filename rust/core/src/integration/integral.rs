@@ -1,5 +1,7 @@
 //! A finished integral, and the means of functions under it.
 
+use smallvec::SmallVec;
+
 use super::climb::Mode;
 use super::log_density::{LogDensity, Tilted};
 use super::nested::{Accuracy, quadrature};
@@ -95,47 +97,50 @@ impl Integral {
         )))
     }
 
-    /// The first function whose mean is infinite, with the tail that makes it so.
-    pub fn divergence(
+    /// The value of each function at the main mode, and the first whose mean is infinite, with the
+    /// tail that makes it so.
+    pub fn origins(
         &self,
-        origins: &[f64],
+        width: usize,
         features: &Features,
-    ) -> Result<Option<(usize, &Tail)>> {
-        // Each probe is read on both sides of its ridge, where a function may be larger than on it.
-        let probes = || {
+    ) -> Result<(Vec<f64>, Option<(usize, &Tail)>)> {
+        let tails = || {
             self.survey
                 .tails
                 .iter()
-                .flat_map(|tail| &tail.probes[tail.probes.len().saturating_sub(4)..])
+                .map(|tail| (tail, &tail.probes[tail.probes.len().saturating_sub(4)..]))
         };
-        let count = 2 * probes().count();
-        if count == 0 {
-            return Ok(None);
-        }
-        let sides = |k: usize| {
-            probes().flat_map(move |probe| {
-                [-1.0, 1.0].map(|side| probe.x[k] + side * probe.across.get(k).unwrap_or(&0.0))
-            })
-        };
-        let mut values = vec![0.0; origins.len() * count];
-        features(&(0..self.table.dim()).flat_map(sides).collect::<Vec<_>>(), &mut values)?;
-        for (feature, (values, origin)) in values.chunks(count).zip(origins).enumerate() {
-            let magnitude = |pair: &[f64]| {
-                ((pair[0] - origin).abs().max((pair[1] - origin).abs())
-                    + 1e-300
-                    + 1e-14 * origin.abs())
-                .ln()
-            };
-            let mut magnitudes = values.chunks(2).map(magnitude);
-            for tail in &self.survey.tails {
-                let own: smallvec::SmallVec<[f64; 4]> =
-                    magnitudes.by_ref().take(tail.probes.len().min(4)).collect();
-                if tail.diverges(&own) {
-                    return Ok(Some((feature, tail)));
-                }
+        // Each probe is read on both sides of its ridge, where a function may be larger than on it.
+        let sides = if self.table.dim() == 1 { &[0.0][..] } else { &[-1.0, 1.0] };
+        let count = 1 + sides.len() * tails().map(|(_, probes)| probes.len()).sum::<usize>();
+        let mut points = Vec::with_capacity(count * self.table.dim());
+        for (k, &centre) in self.table.centre.iter().enumerate() {
+            points.push(centre);
+            for probe in tails().flat_map(|(_, probes)| probes) {
+                points.extend(
+                    sides
+                        .iter()
+                        .map(|side| probe.x[k] + side * probe.across.get(k).unwrap_or(&0.0)),
+                );
             }
         }
-        Ok(None)
+        let mut values = vec![0.0; width * count];
+        features(&points, &mut values)?;
+        let diverging = values.chunks(count).enumerate().find_map(|(feature, values)| {
+            let (origin, mut rest) = (values[0], values[1..].chunks(sides.len()));
+            let magnitude = |both: &[f64]| {
+                let largest =
+                    both.iter().map(|value| (value - origin).abs()).fold(f64::NAN, f64::max);
+                largest + 1e-300 + 1e-14 * origin.abs()
+            };
+            let (tail, _) = tails().find(|(tail, probes)| {
+                let own: SmallVec<[f64; 4]> =
+                    rest.by_ref().take(probes.len()).map(magnitude).collect();
+                tail.diverges(&own)
+            })?;
+            Some((feature, tail))
+        });
+        Ok((values.into_iter().step_by(count).collect(), diverging))
     }
 
     /// Whether a mean is as accurate as it has to be.
@@ -155,9 +160,8 @@ impl Integral {
         features: &Features,
         name: &dyn Fn(usize) -> String,
     ) -> Result<Vec<f64>> {
-        let mut origins = vec![0.0; width];
-        features(&self.table.centre, &mut origins)?;
-        if let Some((feature, tail)) = self.divergence(&origins, features)? {
+        let (origins, diverging) = self.origins(width, features)?;
+        if let Some((feature, tail)) = diverging {
             fail!(
                 Undefined,
                 "{} does not exist: the tail as {} is too heavy. Quantiles and the predictive density do not need it; \
@@ -231,7 +235,17 @@ impl Integral {
                 Err(error) => return Err(error.within(name(first))),
             };
             let again = table.expectations(&origins, features)?;
-            failing.into_iter().for_each(|k| found[k] = again[k]);
+            for k in failing {
+                // An estimate from one rule leaps where the function's transform passes through zero.
+                // Two rules that were both fitted to it then say more by how well they agree.
+                let compares = self.scheme == Scheme::Quadrature && attempt > 1;
+                let bound = ((again[k].mean - found[k].mean).abs() + 0.01 * again[k].error)
+                    .min(again[k].error);
+                found[k] = Expectation {
+                    error: if compares { bound } else { again[k].error },
+                    ..again[k]
+                };
+            }
         }
         Ok(found.iter().map(|found| found.mean).collect())
     }

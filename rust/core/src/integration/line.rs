@@ -5,7 +5,6 @@
 //! negligible, moves if the peak is not where it was expected, and halves its step until it is
 //! accurate.
 
-use std::collections::VecDeque;
 use std::f64::consts::PI;
 
 use super::rule::Rule;
@@ -16,6 +15,8 @@ use crate::{Result, vectorized};
 /// Where equal spacing gives way to geometric, in widths.
 const KNEE: f64 = 4.0;
 const MOST_NODES: usize = 4096;
+/// Noise of one unit in the values can show as this much error, which no step removes.
+const NOISE_SHOWN: f64 = 5.0;
 
 /// What is expected of a peak.
 #[derive(Clone, Copy, Debug, Default)]
@@ -35,7 +36,7 @@ pub(super) struct Node<T> {
 }
 
 /// The relative error allowed, and the share of the largest term below which the walk may stop.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Allowance {
     pub error: f64,
     pub log_cut: f64,
@@ -58,6 +59,9 @@ pub(super) trait Line {
 
     /// What a rule whose largest term has this logarithm must achieve.
     fn allowance(&self, log_term: f64) -> Allowance;
+
+    /// The standard deviation of the rounding errors in the values around a peak.
+    fn noise(&self, peak: &Node<Self::Kept>, width: f64) -> Result<f64>;
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -75,37 +79,42 @@ pub(super) struct Trapezoid<T> {
     period: Option<f64>,
     /// The index of the first node.
     first: isize,
-    pub nodes: VecDeque<Node<T>>,
+    pub nodes: Vec<Node<T>>,
     pub outcome: Outcome,
     pub log_mass: f64,
     /// Relative to the mass.
     pub error: f64,
+    /// The rounding of the values, if the error was large enough for that to be measured.
+    pub noise: f64,
     /// Peaks seen beyond the nodes that were kept.
     pub glimpsed: Vec<Fit>,
 }
 
-/// The peak of the parabola through three nodes, of which the middle one is the highest.
-pub(super) fn vertex<T>([left, middle, right]: [&Node<T>; 3], step: f64) -> Fit {
-    let span = right.x - left.x;
-    let slopes = [
-        (middle.value - left.value) / (middle.x - left.x),
-        (right.value - middle.value) / (right.x - middle.x),
-    ];
+/// The centre and width of the parabola through three positions and values, of which the middle one
+/// is the highest.
+pub(super) fn vertex([left, middle, right]: [(f64, f64); 3]) -> (f64, f64) {
+    let span = right.0 - left.0;
+    let slopes =
+        [(middle.1 - left.1) / (middle.0 - left.0), (right.1 - middle.1) / (right.0 - middle.0)];
     let curvature = 2.0 * (slopes[0] - slopes[1]) / span;
     if !(curvature.is_finite() && curvature > 0.0) {
-        return Fit {
-            centre: middle.x,
-            width: span / if curvature == 0.0 { 1.0 } else { 16.0 },
-            step,
-        };
+        return (middle.0, span / if curvature == 0.0 { 1.0 } else { 16.0 });
     }
-    let centre = (0.5 * (left.x + middle.x) + slopes[0] / curvature).clamp(left.x, right.x);
-    Fit { centre, width: curvature.sqrt().recip().clamp(span / 200.0, 4.0 * span), step }
+    let centre = (0.5 * (left.0 + middle.0) + slopes[0] / curvature).clamp(left.0, right.0);
+    (centre, curvature.sqrt().recip().clamp(span / 200.0, 4.0 * span))
+}
+
+impl Fit {
+    /// The peak among three nodes, of which the middle one is the highest.
+    pub fn through<T>(nodes: [&Node<T>; 3], step: f64) -> Self {
+        let (centre, width) = vertex(nodes.map(|node| (node.x, node.value)));
+        Self { centre, width, step }
+    }
 }
 
 impl<T: Default> Trapezoid<T> {
     fn empty(fit: Fit, period: Option<f64>) -> Self {
-        let (nodes, glimpsed) = (VecDeque::new(), Vec::new());
+        let (nodes, glimpsed) = (Vec::new(), Vec::new());
         Self {
             fit,
             period,
@@ -114,6 +123,7 @@ impl<T: Default> Trapezoid<T> {
             outcome: Outcome::Converged,
             log_mass: f64::NEG_INFINITY,
             error: 0.0,
+            noise: 0.0,
             glimpsed,
         }
     }
@@ -122,8 +132,7 @@ impl<T: Default> Trapezoid<T> {
     pub fn around(line: &mut impl Line<Kept = T>, mut fit: Fit) -> Result<Self> {
         for attempt in 0.. {
             let mut rule = Self::empty(fit, None);
-            let Some(peak) = rule.walk(line)? else { return Ok(rule) };
-            let allowance = line.allowance(rule.log_term(peak));
+            let Some((peak, allowance)) = rule.walk(line)? else { return Ok(rule) };
             if rule.outcome == Outcome::Unbounded
                 || rule.assess(line.is_smooth()) <= allowance.error
             {
@@ -141,7 +150,7 @@ impl<T: Default> Trapezoid<T> {
                 rule.resolve(line, allowance.error, 2)?;
                 return Ok(rule);
             }
-            fit = vertex(around, fit.step.min(0.6));
+            fit = Fit::through(around, fit.step.min(0.6));
         }
         unreachable!("the last attempt returns")
     }
@@ -152,7 +161,7 @@ impl<T: Default> Trapezoid<T> {
         let mut rule =
             Self::empty(Fit { step: period / count as f64 / fit.width, ..fit }, Some(period));
         rule.first = -count / 2;
-        rule.nodes = rule.make(line, -count / 2, 1, count as usize)?.into();
+        rule.nodes = rule.make(line, -count / 2, 1, count as usize)?;
         let allowance = line.allowance(rule.log_term(rule.peak()));
         rule.assess(line.is_smooth());
         rule.resolve(line, allowance.error, 3)?;
@@ -165,6 +174,9 @@ impl<T: Default> Trapezoid<T> {
 
     /// The step that would just have met this tolerance, as a guess for a similar line.
     pub fn next_step(&self, tolerance: f64) -> f64 {
+        if NOISE_SHOWN * self.noise > self.error {
+            return self.fit.step.max(0.5);
+        }
         let ratio = self.error.max(1e-18).ln() / tolerance.min(1e-3).ln();
         (self.fit.step * (0.88 * ratio).clamp(0.7, 1.15)).clamp(0.08, 1.0)
     }
@@ -174,13 +186,11 @@ impl<T: Default> Trapezoid<T> {
     }
 
     fn peak(&self) -> usize {
-        let values = self.nodes.iter().map(|node| node.value).enumerate();
-        values
-            .fold(
-                (0, f64::NEG_INFINITY),
-                |best, (i, value)| if value > best.1 { (i, value) } else { best },
-            )
-            .0
+        let top = self
+            .nodes
+            .iter()
+            .fold(f64::NEG_INFINITY, |top, node| if node.value > top { node.value } else { top });
+        self.nodes.iter().position(|node| node.value == top).unwrap_or(0)
     }
 
     /// Evaluates the nodes `first`, `first + stride` and so on, as far as they are inside the window.
@@ -196,30 +206,31 @@ impl<T: Default> Trapezoid<T> {
         let (mut growth, ratio) =
             ((first as f64 * step / KNEE).exp(), (stride as f64 * step / KNEE).exp());
         let (mut decay, inverse_ratio) = (growth.recip(), ratio.recip());
-        let mut nodes = Vec::with_capacity(if count > 16 { 2 * count } else { count });
-        for index in (0..count as isize).map(|i| first + i * stride) {
+        let node = |i: usize| {
             let (offset, stretch) = match self.period {
-                Some(_) => (index as f64 * step, 1.0),
+                Some(_) => ((first + i as isize * stride) as f64 * step, 1.0),
                 None => (0.5 * KNEE * (growth - decay), 0.5 * (growth + decay)),
             };
             (growth, decay) = (growth * ratio, decay * inverse_ratio);
-            let x = centre + width * offset;
-            if self.period.is_some() || (lowest..=highest).contains(&x) {
-                nodes.push(Node {
-                    x,
-                    weight: width * step * stretch,
-                    value: 0.0,
-                    kept: T::default(),
-                });
+            Node {
+                x: centre + width * offset,
+                weight: width * step * stretch,
+                value: 0.0,
+                kept: T::default(),
             }
+        };
+        let mut nodes: Vec<Node<T>> = (0..count).map(node).collect();
+        let inside = |node: &Node<T>| (lowest..=highest).contains(&node.x);
+        if self.period.is_none() && !nodes.first().into_iter().chain(nodes.last()).all(inside) {
+            nodes.retain(inside);
         }
         line.evaluate(&mut nodes)?;
         Ok(nodes)
     }
 
-    /// Extends each end until it is negligible and falling. Returns the index of the highest node,
-    /// or nothing if no density was found.
-    fn walk(&mut self, line: &mut impl Line<Kept = T>) -> Result<Option<usize>> {
+    /// Extends each end until it is negligible and falling. Returns the index of the highest node
+    /// and what the rule must achieve, or nothing if no density was found.
+    fn walk(&mut self, line: &mut impl Line<Kept = T>) -> Result<Option<(usize, Allowance)>> {
         let block = line.block();
         let (lowest, highest) = line.window();
         self.fit.centre = self.fit.centre.clamp(lowest, highest);
@@ -235,15 +246,20 @@ impl<T: Default> Trapezoid<T> {
         } else {
             start.first().map_or(0.0, index).round() as isize
         };
-        self.nodes = start.into();
-        let mut top = self.nodes.iter().fold(f64::NEG_INFINITY, |top, node| top.max(node.value));
-        let mut cut = f64::NAN;
+        self.nodes = start;
+        if self.nodes.is_empty() {
+            return Ok(None);
+        }
+        let mut peak = self.peak();
+        let (mut top, mut cut) = (self.nodes[peak].value, f64::NAN);
+        let mut allowance = Allowance::default();
         let mut blocked = [false; 2];
-        while !self.nodes.is_empty() {
+        loop {
             let count = self.nodes.len();
             if cut.is_nan() {
-                let log_term = self.log_term(self.peak());
-                cut = log_term + line.allowance(log_term).log_cut;
+                let log_term = self.log_term(peak);
+                allowance = line.allowance(log_term);
+                cut = log_term + allowance.log_cut;
             }
             let unfinished = |end: usize, inner: usize| match top > f64::NEG_INFINITY {
                 true => {
@@ -274,15 +290,14 @@ impl<T: Default> Trapezoid<T> {
                 let more = self.make(line, next, if side == 0 { -1 } else { 1 }, length)?;
                 blocked[side] = more.len() < length;
                 for node in more {
-                    if node.value > top {
-                        (top, cut) = (node.value, f64::NAN);
-                    }
                     if side == 0 {
-                        self.first -= 1;
-                        self.nodes.push_front(node);
-                    } else {
-                        self.nodes.push_back(node);
+                        (self.first, peak) = (self.first - 1, peak + 1);
                     }
+                    let at = side * self.nodes.len();
+                    if node.value > top {
+                        (top, cut, peak) = (node.value, f64::NAN, at);
+                    }
+                    self.nodes.insert(at, node);
                 }
             }
         }
@@ -293,18 +308,18 @@ impl<T: Default> Trapezoid<T> {
         if self.outcome == Outcome::Unbounded {
             self.assess(false);
             self.error = 1.0;
-            return Ok(Some(self.peak()));
+            return Ok(Some((peak, allowance)));
         }
-        self.trim(cut);
-        Ok(Some(self.peak().clamp(1, self.nodes.len() - 2)))
+        let peak = peak - self.trim(peak, cut);
+        Ok(Some((peak.clamp(1, self.nodes.len() - 2), allowance)))
     }
 
-    /// Drops the negligible nodes at each end but one, and notes any peak among them.
-    fn trim(&mut self, cut: f64) {
+    /// Drops the negligible nodes at each end but one, and notes any peak among them. Returns how
+    /// many were dropped at the start.
+    fn trim(&mut self, peak: usize, cut: f64) -> usize {
         let count = self.nodes.len();
         let least = cut - self.nodes[0].weight.max(self.nodes[count - 1].weight).ln();
         let matters = |&i: &usize| self.nodes[i].value > least && self.log_term(i) > cut;
-        let peak = self.peak();
         let start = (0..peak).find(matters).unwrap_or(peak).saturating_sub(1).min(count - 3);
         let end = ((peak + 1..count).rfind(matters).unwrap_or(peak) + 2).clamp(start + 3, count);
         for i in (1..start).chain(end..count - 1) {
@@ -315,23 +330,27 @@ impl<T: Default> Trapezoid<T> {
                 && lowest.is_finite()
                 && self.log_term(i) + (around[1].value - lowest) > cut
             {
-                self.glimpsed.push(vertex(around, self.fit.step));
+                self.glimpsed.push(Fit::through(around, self.fit.step));
             }
         }
         self.nodes.truncate(end);
         self.nodes.drain(..start);
         self.first += start as isize;
+        start
     }
 
-    /// Halves the step until the error is allowed, at most this often.
+    /// Halves the step until the error is allowed or is that of rounding, at most this often.
     fn resolve(
         &mut self,
         line: &mut impl Line<Kept = T>,
         allowed: f64,
         halvings: usize,
     ) -> Result<()> {
+        if self.error > allowed {
+            self.noise = line.noise(&self.nodes[self.peak()], self.fit.width)?;
+        }
         for halving in 0.. {
-            if self.error <= allowed {
+            if self.error <= allowed.max(NOISE_SHOWN * self.noise) {
                 break;
             }
             if halving == halvings || self.nodes.len() > MOST_NODES {
@@ -342,8 +361,8 @@ impl<T: Default> Trapezoid<T> {
             self.first *= 2;
             let count = self.nodes.len() - usize::from(self.period.is_none());
             let mut between = self.make(line, self.first + 1, 2, count)?.into_iter();
-            for node in std::mem::replace(&mut self.nodes, VecDeque::with_capacity(2 * count + 1)) {
-                self.nodes.push_back(Node { weight: node.weight / 2.0, ..node });
+            for node in std::mem::replace(&mut self.nodes, Vec::with_capacity(2 * count + 1)) {
+                self.nodes.push(Node { weight: node.weight / 2.0, ..node });
                 self.nodes.extend(between.next());
             }
             self.assess(line.is_smooth());
@@ -368,24 +387,28 @@ impl<T: Default> Trapezoid<T> {
         });
         // A sharp feature with little mass hides under the bulk's transform, but shows in the
         // differences of the logarithm. A peak of second difference b has an error of e^(-2 pi^2 / b).
-        for (window, near) in logs.windows(5).zip(terms.windows(5)) {
-            let bend = |i: usize| window[i - 1] - 2.0 * window[i] + window[i + 1];
-            let (second, fourth) = (bend(2).abs(), (bend(1) - 2.0 * bend(2) + bend(3)).abs());
+        let bend = |i: usize| logs[i - 1] - 2.0 * logs[i] + logs[i + 1];
+        for i in 2..count.saturating_sub(2) {
+            let (own, second) = (bend(i), bend(i).abs());
             if !second.is_finite() {
-                error += near[2];
-            } else if fourth > second.max(1.0)
+                error += terms[i];
+                continue;
+            }
+            let (before, after) = (bend(i - 1), bend(i + 1));
+            let fourth = (before - 2.0 * own + after).abs();
+            if own * before < 0.0
+                && before * after > 0.0
+                && fourth > second.max(1.0)
                 && fourth.is_finite()
-                && bend(1) * bend(3) > 0.0
-                && bend(2) * bend(1) < 0.0
             {
-                error += 0.2 * near[1].min(near[3]).max(near[2]);
-            } else if second > 0.8 && near[2] > 1e-3 * error {
-                error += 2.0 * near[2] * (-2.0 * PI * PI / second).exp();
+                error += 0.2 * terms[i - 1].min(terms[i + 1]).max(terms[i]);
+            } else if second > 0.8 && terms[i] > 1e-3 * error {
+                error += 2.0 * terms[i] * (-2.0 * PI * PI / second).exp();
             }
         }
         // The same at the two nodes next to the ends, where a wall may stand.
         for i in [1, count.saturating_sub(2)].into_iter().filter(|_| count >= 3) {
-            let second = (logs[i - 1] - 2.0 * logs[i] + logs[i + 1]).abs().min(f64::MAX);
+            let second = bend(i).abs().min(f64::MAX);
             error += terms[i] * (-2.0 * PI * PI / second).exp();
         }
         (self.log_mass, self.error) =

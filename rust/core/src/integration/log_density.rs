@@ -84,14 +84,16 @@ pub(super) fn values_at(
     count: usize,
     coordinate: impl Fn(usize, usize) -> f64,
 ) -> Result<Vec<f64>> {
-    let mut points = Vec::with_capacity(count * density.dim());
+    let mut values = Vec::with_capacity(count * (1 + density.dim()));
+    values.resize(count, 0.0);
     for axis in 0..density.dim() {
-        points.extend((0..count).map(|point| coordinate(point, axis)));
+        values.extend((0..count).map(|point| coordinate(point, axis)));
     }
-    let mut values = vec![0.0; count];
     if count > 0 {
-        density.evaluate(&points, &mut values)?;
+        let (out, points) = values.split_at_mut(count);
+        density.evaluate(points, out)?;
     }
+    values.truncate(count);
     Ok(values)
 }
 

@@ -69,13 +69,22 @@ impl Warp {
         }
     }
 
-    /// The image of t, and the slope there.
-    #[inline]
-    fn forward(&self, t: f64) -> (f64, f64) {
-        let position = (t + REACH) / KNOT_STEP;
-        let k = (position as usize).min(KNOTS - 2);
-        let rise = self.knots[k + 1] - self.knots[k];
-        (self.knots[k] + rise * (position - k as f64), rise / KNOT_STEP)
+    /// Replaces each t by its image, and multiplies its stretch by the slope there.
+    fn forward(&self, values: &mut [f64], stretch: &mut [f64]) {
+        vectorized!(simd => for (values, stretch) in values.chunks_mut(LANES).zip(stretch.chunks_mut(LANES)) {
+            let position = load(simd, values, 0.0).mul_add(1.0 / KNOT_STEP, REACH / KNOT_STEP);
+            let piece = position.floor().max(0.0).min((KNOTS - 2) as f64);
+            // Adding 2^52 leaves a whole number in the low bits.
+            let index = (piece + (1u64 << 52) as f64).to_array();
+            let (mut left, mut right) = ([0.0; LANES], [0.0; LANES]);
+            for lane in 0..LANES {
+                let k = usize::from(index[lane].to_bits() as u8).min(KNOTS - 2);
+                (left[lane], right[lane]) = (self.knots[k], self.knots[k + 1]);
+            }
+            let (left, right) = (V::load_array(simd, left), V::load_array(simd, right));
+            store((right - left).mul_add(position - piece, left), values);
+            store(load(simd, stretch, 0.0) * (right - left) * (1.0 / KNOT_STEP), stretch);
+        });
     }
 
     /// The t with this image, and the slope there.
@@ -98,18 +107,20 @@ impl Affine {
     fn apply(&self, points: &mut [f64], inverse: bool) {
         let (dim, count) = (self.centre.len(), points.len() / self.centre.len());
         vectorized!(simd => {
-            let mut known = vec![V::splat(simd, 0.0); dim];
-            for first in (0..count).step_by(LANES) {
+            // Two vectors of points at a time, so that each entry of L is loaded once for both.
+            let mut known = vec![[V::splat(simd, 0.0); 2]; dim];
+            for first in (0..count).step_by(2 * LANES) {
                 for k in 0..dim {
-                    let (lanes, row) = (&mut points[k * count + first..(k + 1) * count], &self.lower[k * dim..][..=k]);
+                    let (column, row) = (&mut points[k * count..][..count], &self.lower[k * dim..][..=k]);
                     let mut sums = [V::splat(simd, 0.0); 2];
-                    for j in 0..k / 2 {
-                        sums = [known[2 * j].mul_add(row[2 * j], sums[0]), known[2 * j + 1].mul_add(row[2 * j + 1], sums[1])];
+                    for (known, &entry) in known.iter().zip(&row[..k]) {
+                        sums = [known[0].mul_add(entry, sums[0]), known[1].mul_add(entry, sums[1])];
                     }
-                    let earlier = sums[0] + if k % 2 == 1 { known[k - 1].mul_add(row[k - 1], sums[1]) } else { sums[1] };
-                    let own = load(simd, lanes, 0.0);
-                    known[k] = if inverse { (own - earlier) / row[k] } else { own };
-                    store(if inverse { known[k] } else { own.mul_add(row[k], earlier) + self.centre[k] }, lanes);
+                    for (half, lanes) in column[first..].chunks_mut(LANES).take(2).enumerate() {
+                        let (own, earlier) = (load(simd, lanes, 0.0), sums[half]);
+                        known[k][half] = if inverse { (own - earlier) / row[k] } else { own };
+                        store(if inverse { known[k][half] } else { own.mul_add(row[k], earlier) + self.centre[k] }, lanes);
+                    }
                 }
             }
         });
@@ -131,8 +142,10 @@ pub(super) struct Component {
 impl Component {
     pub fn at(density: &dyn LogDensity, mode: &Mode, dof: f64) -> Result<Self> {
         let dim = mode.x.len();
-        let frame =
-            Affine { centre: mode.x.clone(), lower: mode.factor(&(0..dim).collect::<Vec<_>>()) };
+        let frame = Affine {
+            centre: mode.x.clone(),
+            lower: mode.factor(&(0..dim).collect::<Vec<_>>()).to_vec(),
+        };
         let positions: Vec<f64> =
             (-100..=100).map(|k| 2.0 * (f64::from(k) / 18.0).sinh()).collect();
         let warp = |j: usize| {
@@ -155,8 +168,14 @@ impl Component {
     }
 
     /// Turns uniform points into draws in place. A further last column drives the radius, and
-    /// becomes a log weight: minus infinity for a draw that must not count.
-    pub fn transform(&self, axes: &[Axis], uniform: &mut [f64]) {
+    /// becomes a log weight: minus infinity for a draw that must not count. If there is a place for
+    /// their log densities, they are found on the way.
+    pub fn transform(
+        &self,
+        axes: &[Axis],
+        uniform: &mut [f64],
+        mut log_density: Option<&mut [f64]>,
+    ) {
         let (dim, count) = (axes.len(), uniform.len() / (axes.len() + 1));
         vectorized!(simd => map(simd, uniform, #[inline(always)] |u| special::normal_quantile(u)));
         let (points, radial) = uniform.split_at_mut(dim * count);
@@ -177,13 +196,24 @@ impl Component {
                 store(load(simd, lanes, 0.0) * radius, lanes);
             }
         });
+        if let Some(out) = &mut log_density {
+            self.standard_log_density(points, out);
+        }
         self.shape.apply(points, false);
+        let mut stretch = vec![1.0; count];
         for (column, warp) in points.chunks_mut(count).zip(&self.warps) {
-            column.iter_mut().for_each(|t| *t = warp.forward(*t).0);
+            warp.forward(column, &mut stretch);
+        }
+        if let Some(out) = log_density {
+            ln_each(&mut stretch);
+            out.iter_mut().zip(stretch).for_each(|(out, stretch)| *out -= stretch);
         }
         self.frame.apply(points, false);
         for (k, column) in points.chunks_mut(count).enumerate() {
             let (lowest, highest) = reach(&axes[k], self.frame.centre[k]);
+            if column.iter().fold(true, |inside, &x| inside & (lowest <= x) & (x < highest)) {
+                continue;
+            }
             for (x, log_weight) in
                 column.iter_mut().zip(&mut *radial).filter(|(x, _)| !(lowest..highest).contains(x))
             {
@@ -219,9 +249,16 @@ impl Component {
     }
 
     pub fn log_density(&self, axes: &[Axis], points: &[f64], out: &mut [f64]) {
-        let (dim, count, power) = (axes.len(), out.len(), 0.5 * (self.dof + axes.len() as f64));
         let (mut t, log_stretch) = self.unwarp(axes, points);
         self.standardise(&mut t);
+        self.standard_log_density(&t, out);
+        out.iter_mut().zip(log_stretch).for_each(|(out, stretch)| *out -= stretch);
+    }
+
+    /// The log density of the draws that these standard t vectors give, but for the warps' stretch.
+    fn standard_log_density(&self, t: &[f64], out: &mut [f64]) {
+        let (dim, count) = (self.warps.len(), out.len());
+        let power = 0.5 * (self.dof + dim as f64);
         let constant = libm::lgamma(power)
             - libm::lgamma(0.5 * self.dof)
             - 0.5 * dim as f64 * (self.dof * PI).ln()
@@ -233,7 +270,7 @@ impl Component {
                 let z = load(simd, &t[k * count + first..(k + 1) * count], 0.0);
                 squares = z.mul_add(z, squares);
             }
-            store(constant - ln1p(squares / self.dof) * power - load(simd, &log_stretch[first..], 0.0), &mut out[first..]);
+            store(constant - ln1p(squares / self.dof)  * power, &mut out[first..]);
         });
     }
 

@@ -6,15 +6,17 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::log_density::{Axis, LogDensity, usable};
+use super::climb::Mode;
+use super::log_density::{Axis, LogDensity, Scale, usable};
 use super::proposal::Component;
 use super::rule::Rule;
 use super::survey::Survey;
 use super::table::{Group, Nodes, Table};
 use crate::numerics::elementary::{exp_shifted, largest, log_sum_exp};
+use crate::numerics::simd::*;
 use crate::numerics::sobol::Sobol;
 use crate::numerics::{random, small, threads};
-use crate::{Result, fail};
+use crate::{Result, fail, vectorized};
 
 const REPLICATES: usize = 16;
 /// Consecutive points of one scramble and one component.
@@ -55,27 +57,53 @@ impl Generated {
         self.scrambles.len()
     }
 
-    /// The points in a range of whole blocks, one axis after another, and a log weight for each.
-    pub fn points(&self, items: Range<usize>) -> (Vec<f64>, Vec<f64>) {
-        let (dim, count) = (self.axes.len(), items.len());
-        let (mut columns, mut drawn) = (vec![0.0; (dim + 1) * count], vec![0.0; (dim + 1) * BLOCK]);
+    /// The points of a block, one axis after another, and then a log weight for each.
+    fn block(&self, block: usize, log_density: Option<&mut [f64]>) -> Vec<f64> {
+        let (dim, scramble) = (self.axes.len(), block % self.round());
+        let mut drawn = vec![0.0; (dim + 1) * BLOCK];
+        // The radius matters most, so it takes the first Sobol coordinate.
+        for (k, column) in drawn.chunks_mut(BLOCK).enumerate() {
+            self.scrambles[scramble].fill(
+                (k + 1) % (dim + 1),
+                (block / self.round() * BLOCK) as u64,
+                column,
+            );
+        }
+        self.components[self.slots[scramble / REPLICATES]].transform(
+            &self.axes,
+            &mut drawn,
+            log_density,
+        );
+        drawn
+    }
+
+    /// The points in a range of whole blocks, one axis after another.
+    pub fn points(&self, items: Range<usize>) -> Vec<f64> {
+        let mut columns = vec![0.0; self.axes.len() * items.len()];
         for (place, block) in (items.start / BLOCK..items.end / BLOCK).enumerate() {
-            let scramble = block % self.round();
-            // The radius matters most, so it takes the first Sobol coordinate.
-            for (k, column) in drawn.chunks_mut(BLOCK).enumerate() {
-                self.scrambles[scramble].fill(
-                    (k + 1) % (dim + 1),
-                    (block / self.round() * BLOCK) as u64,
-                    column,
-                );
-            }
-            self.components[self.slots[scramble / REPLICATES]].transform(&self.axes, &mut drawn);
-            for (all, column) in columns.chunks_mut(count).zip(drawn.chunks(BLOCK)) {
+            for (all, column) in
+                columns.chunks_mut(items.len()).zip(self.block(block, None).chunks(BLOCK))
+            {
                 all[place * BLOCK..][..BLOCK].copy_from_slice(column);
             }
         }
-        let log_weights = columns.split_off(dim * count);
-        (columns, log_weights)
+        columns
+    }
+
+    fn into_table(self, mut log_weights: Vec<f64>, centre: Vec<f64>, error: f64) -> Table {
+        let group = |block: usize| Group {
+            rule: Rule::Plain,
+            items: block * BLOCK..(block + 1) * BLOCK,
+            parent: block % REPLICATES,
+        };
+        let levels = vec![
+            (0..log_weights.len() / BLOCK).map(group).collect(),
+            vec![Group { rule: Rule::Replicates, items: 0..REPLICATES, parent: 0 }],
+        ];
+        let log_total = log_sum_exp(&log_weights);
+        let log_mass = log_total - (log_weights.len() as f64).ln();
+        log_weights.iter_mut().for_each(|weight| *weight -= log_total);
+        Table::new(Nodes::Generated(Arc::new(self)), log_weights, levels, centre, log_mass, error)
     }
 
     /// Each component's log density at the points, times its share of the slots.
@@ -93,19 +121,34 @@ impl Generated {
         parts
     }
 
-    /// The log importance weights of a range of blocks.
-    fn log_weights(&self, density: &dyn LogDensity, blocks: Range<usize>) -> Result<Vec<f64>> {
+    /// The log importance weights of a range of blocks, and what `study` makes of each block's points
+    /// and log weights.
+    fn weighed<T: Send>(
+        &self,
+        density: &dyn LogDensity,
+        blocks: Range<usize>,
+        study: impl Fn(&[f64], &[f64]) -> T + Sync,
+    ) -> Result<(Vec<f64>, Vec<T>)> {
         let mut all = vec![0.0; blocks.len() * BLOCK];
-        threads::for_each(all.chunks_mut(BLOCK).zip(blocks), |(out, block)| {
-            let (points, own) = self.points(block * BLOCK..(block + 1) * BLOCK);
-            density.evaluate(&points, out)?;
-            let proposal = mixed(&self.log_parts(&points, BLOCK), BLOCK);
-            for ((weight, proposal), own) in out.iter_mut().zip(proposal).zip(own) {
-                *weight = usable(*weight - proposal + own);
-            }
-            Ok(())
-        })?;
-        Ok(all)
+        let mut studies: Vec<Option<T>> = blocks.clone().map(|_| None).collect();
+        threads::for_each(
+            all.chunks_mut(BLOCK).zip(&mut studies).zip(blocks),
+            |((out, found), block)| {
+                let (mut proposal, is_alone) = (vec![0.0; BLOCK], self.components.len() == 1);
+                let drawn = self.block(block, is_alone.then_some(&mut proposal));
+                let (points, own) = drawn.split_at(drawn.len() - BLOCK);
+                if !is_alone {
+                    proposal = mixed(&self.log_parts(points, BLOCK), BLOCK);
+                }
+                density.evaluate(points, out)?;
+                for ((weight, proposal), own) in out.iter_mut().zip(proposal).zip(own) {
+                    *weight = usable(*weight - proposal + own);
+                }
+                *found = Some(study(points, out));
+                Ok(())
+            },
+        )?;
+        Ok((all, studies.into_iter().flatten().collect()))
     }
 }
 
@@ -148,7 +191,8 @@ fn fitted(density: &dyn LogDensity, survey: &Survey, tolerance: f64) -> Result<G
         let pilot = Generated::new(axes, components.clone(), &log_masses, seed);
         let blocks =
             pilot.round() * (axes.len().div_ceil(8) / pilot.slots.len()).max(1).next_power_of_two();
-        let (count, log_weights) = (blocks * BLOCK, pilot.log_weights(density, 0..blocks)?);
+        let (count, log_weights) =
+            (blocks * BLOCK, pilot.weighed(density, 0..blocks, |_, _| ())?.0);
         let weights = normalised(log_weights.clone());
         // The fourth moment of the weights shows a light tail sooner than their variance does.
         let roughness = weights.iter().map(|weight| (weight * count as f64).powi(4)).sum::<f64>()
@@ -164,8 +208,9 @@ fn fitted(density: &dyn LogDensity, survey: &Survey, tolerance: f64) -> Result<G
         if next_dof == 0.0 || roughness.is_nan() {
             break;
         }
-        let points = pilot.points(0..count).0;
-        let parts = pilot.log_parts(&points, count);
+        let points = pilot.points(0..count);
+        let parts =
+            if components.len() > 1 { pilot.log_parts(&points, count) } else { vec![0.0; count] };
         let total = mixed(&parts, count);
         for ((component, log_mass), part) in
             components.iter_mut().zip(&mut log_masses).zip(parts.chunks(count))
@@ -189,57 +234,82 @@ fn tail_shape(log_weights: &[f64]) -> f64 {
     above.iter().map(|weight| weight - *threshold).sum::<f64>() / count as f64
 }
 
+/// The weighted sums over one block of a bounded stand-in for each coordinate, since the coordinate
+/// itself may have no mean, and then of one.
+struct Sums {
+    /// The log of the weight that counts as one.
+    log_unit: f64,
+    /// Of the values, and of their magnitudes.
+    pairs: Vec<[f64; 2]>,
+}
+
+impl Sums {
+    fn new(
+        axes: &[Axis],
+        mode: &Mode,
+        reaches: &[f64],
+        points: &[f64],
+        log_weights: &[f64],
+    ) -> Self {
+        let (log_unit, mut weights) = (largest(log_weights).max(f64::MIN), log_weights.to_vec());
+        exp_shifted(&mut weights, log_unit);
+        let mut pairs = Vec::with_capacity(axes.len() + 1);
+        vectorized!(simd => for (k, column) in points.chunks(BLOCK).enumerate() {
+            let (mut sum, mut size) = (V::splat(simd, 0.0), V::splat(simd, 0.0));
+            for (x, weights) in column.chunks(LANES).zip(weights.chunks(LANES)) {
+
+                let x = load(simd, x, 0.0);
+                let offset = match axes[k].scale {
+                    Scale::Periodic(_) => lanewise(x, |x| axes[k].offset(mode.x[k], x)),
+                    _ => x - mode.x[k],
+                };
+                let term = offset.max(-reaches[k]).min(reaches[k]) * load(simd, weights, 0.0);
+                (sum, size) = (sum + term, size + term.abs());
+            }
+            pairs.push([sum.reduce_sum(), size.reduce_sum()]);
+        });
+        pairs.push([weights.iter().sum(); 2]);
+        Self { log_unit, pairs }
+    }
+
+    /// The worst error among the sums of all blocks, each relative to its magnitude.
+    fn error(blocks: &[Self]) -> f64 {
+        let top = blocks.iter().fold(f64::MIN, |top, block| top.max(block.log_unit));
+        let units: Vec<f64> = blocks.iter().map(|block| (block.log_unit - top).exp()).collect();
+        let error = |k: usize| {
+            let (mut sums, mut size) = ([0.0; REPLICATES], 0.0);
+            for (number, (block, unit)) in blocks.iter().zip(&units).enumerate() {
+                sums[number % REPLICATES] += unit * block.pairs[k][0];
+                size += unit * block.pairs[k][1];
+            }
+            vectorized!(simd => Rule::Replicates.reduce(simd, REPLICATES, #[inline(always)] |i| V::splat(simd, sums[i])).error[0])
+                / size
+        };
+        (0..blocks[0].pairs.len())
+            .map(error)
+            .fold(0.0, |worst, error| if error > worst || error.is_nan() { error } else { worst })
+    }
+}
+
 /// Integrates a density, until its integral and the mean of every coordinate meet the tolerance.
 pub fn qmc(density: &dyn LogDensity, survey: &Survey, tolerance: f64) -> Result<Table> {
     let tolerance = tolerance.max(survey.floor);
-    let generated = Arc::new(fitted(density, survey, tolerance)?);
-    let (round, centre) = (generated.round(), &survey.modes[0].x);
-    let mut log_weights: Vec<f64> = Vec::new();
-    let mut blocks = round * (4 / generated.slots.len()).max(1).next_power_of_two();
+    let generated = fitted(density, survey, tolerance)?;
+    let mode = &survey.modes[0];
+    let reaches: Vec<f64> = (0..density.dim()).map(|k| 10.0 * mode.spread(k)).collect();
+    let (mut log_weights, mut sums) = (Vec::new(), Vec::new());
+    let mut blocks = generated.round() * (4 / generated.slots.len()).max(1).next_power_of_two();
     loop {
-        log_weights.extend(generated.log_weights(density, log_weights.len() / BLOCK..blocks)?);
-        let log_total = log_sum_exp(&log_weights);
-        let group = |block: usize| Group {
-            rule: Rule::Plain,
-            items: block * BLOCK..(block + 1) * BLOCK,
-            parent: block % REPLICATES,
-        };
-        let levels = vec![
-            (0..blocks).map(group).collect(),
-            vec![Group { rule: Rule::Replicates, items: 0..REPLICATES, parent: 0 }],
-        ];
-        let weights = log_weights.iter().map(|weight| weight - log_total).collect();
-        let log_mass = log_total - (log_weights.len() as f64).ln();
-        let mut table = Table::new(
-            Nodes::Generated(generated.clone()),
-            weights,
-            levels,
-            centre.clone(),
-            log_mass,
-            0.0,
-        );
-
-        // A bounded stand-in for each coordinate, since the coordinate itself may have no mean.
-        let dim = density.dim();
-        let found = table.expectations(&vec![0.0; dim + 1], &|points, out| {
-            let count = points.len() / dim;
-            for (k, (column, out)) in points.chunks(count).zip(out.chunks_mut(count)).enumerate() {
-                let (axis, reach) = (&density.axes()[k], 10.0 * survey.modes[0].spread(k));
-                out.iter_mut()
-                    .zip(column)
-                    .for_each(|(out, &x)| *out = axis.offset(centre[k], x).clamp(-reach, reach));
-            }
-            out[dim * count..].fill(1.0);
-            Ok(())
-        })?;
-        let error =
-            found.iter().map(|found| found.error / found.spread).fold(0.0, |worst: f64, error| {
-                if error > worst || error.is_nan() { error } else { worst }
-            });
+        let (weights, more) =
+            generated.weighed(density, sums.len()..blocks, |points, weights| {
+                Sums::new(density.axes(), mode, &reaches, points, weights)
+            })?;
+        log_weights.extend(weights);
+        sums.extend(more);
+        let error = Sums::error(&sums);
         let shape = tail_shape(&log_weights);
         if error <= 0.8 * tolerance && shape < 0.7 {
-            table.error = error.max(survey.floor);
-            return Ok(table);
+            return Ok(generated.into_table(log_weights, mode.x.clone(), error.max(survey.floor)));
         }
         // Even at the best rate, errors fall only as fast as the points grow.
         let count = log_weights.len();

@@ -7,8 +7,10 @@
 use super::log_density::{LogDensity, usable};
 use super::survey::Survey;
 use super::table::Table;
-use crate::Result;
-use crate::numerics::{random, threads};
+use crate::numerics::elementary::ln_each;
+use crate::numerics::simd::*;
+use crate::numerics::{random, small, threads};
+use crate::{Result, vectorized};
 
 const BLOCK: usize = 1024;
 const STEPS: usize = 24;
@@ -26,31 +28,44 @@ pub fn draw(
     threads::for_each(draws.chunks_mut(BLOCK * dim).zip(1..), |(draws, block)| {
         let mut rng = random::stream(seed, block);
         let count = draws.len() / dim;
-        let (mut points, mut values) = (vec![0.0; dim * count], vec![0.0; count]);
-        let mut current = vec![f64::NEG_INFINITY; count];
+        let mut current = small::transposed(draws, count);
+        let (mut points, mut steps) = (current.clone(), vec![0.0; (dim + 1) * count]);
+        let (mut values, mut heights) = (vec![0.0; count], vec![0.0; count]);
+        density.evaluate(&current, &mut heights)?;
+        heights.iter_mut().for_each(|height| *height = usable(*height));
         let modes = survey.main_modes();
-        for step in 0..=STEPS {
-            // The first pass only evaluates. Steps of several lengths suit necks and tails alike.
-            let length =
-                if step == 0 { 0.0 } else { [1.2, 0.5, 0.15, 2.0][step % 4] / (dim as f64).sqrt() };
+        for step in 1..=STEPS {
+            // Steps of several lengths suit necks and tails alike.
+            let length = 3.5 * [1.2, 0.5, 0.15, 2.0][step % 4] / (dim as f64).sqrt();
             let basis = &modes[step / 4 % modes.len()].basis;
-            for (i, draw) in draws.chunks(dim).enumerate() {
-                (0..dim).for_each(|k| points[k * count + i] = draw[k]);
-                for column in basis.chunks(dim) {
-                    let amount = length * (3.5 * random::uniform(&mut rng) - 1.75);
-                    (0..dim).for_each(|k| points[k * count + i] += amount * column[k]);
+            random::uniforms(&mut rng, &mut steps);
+            let (amounts, thresholds) = steps.split_at_mut(dim * count);
+            ln_each(thresholds);
+            vectorized!(simd => for (k, axis) in density.axes().iter().enumerate() {
+                for at in (0..count).step_by(LANES) {
+                    let lanes = |k: usize| k * count + at..(k + 1) * count;
+                    let mut x = load(simd, &current[lanes(k)], 0.0);
+                    for j in 0..dim {
+                        x = (load(simd, &amounts[lanes(j)], 0.0) - 0.5).mul_add(length * basis[j * dim + k], x);
+                    }
+                    store(x, &mut points[lanes(k)]);
+                    let threshold = load(simd, &thresholds[at..], 0.0);
+                    store(x.abs().simd_le(axis.limit()).select(threshold, splat(x, f64::NAN)), &mut thresholds[at..]);
                 }
-            }
+            });
             density.evaluate(&points, &mut values)?;
-            for (i, draw) in draws.chunks_mut(dim).enumerate() {
-                let inside =
-                    (0..dim).all(|k| points[k * count + i].abs() <= density.axes()[k].limit());
-                if inside && usable(values[i]) > current[i] - random::exponential(&mut rng) {
-                    current[i] = values[i];
-                    (0..dim).for_each(|k| draw[k] = points[k * count + i]);
+            vectorized!(simd => for at in (0..count).step_by(LANES) {
+                let (value, height) = (load(simd, &values[at..], 0.0), load(simd, &heights[at..], 0.0));
+                let moves = value.simd_gt(height + load(simd, &thresholds[at..], 0.0)) & value.is_finite();
+                store(moves.select(value, height), &mut heights[at..]);
+                for k in 0..dim {
+                    let lanes = k * count + at..(k + 1) * count;
+                    let x = moves.select(load(simd, &points[lanes.clone()], 0.0), load(simd, &current[lanes.clone()], 0.0));
+                    store(x, &mut current[lanes]);
                 }
-            }
+            });
         }
+        draws.copy_from_slice(&small::transposed(&current, dim));
         Ok(())
     })?;
     Ok(draws)

@@ -6,6 +6,9 @@ use super::nested::MAX_QUADRATURE_DIM;
 use super::tails::noise;
 use crate::{Result, fail};
 
+/// A coordinate this large on a logarithmic axis is within 1e-9 of the end, or beyond 1e9.
+const FAR_OUT: f64 = 20.0;
+
 /// The highest point. Coordinates that lie at a finite end of their axis are infinite.
 pub struct Summit {
     pub mode: Mode,
@@ -92,12 +95,18 @@ impl Summit {
                 Scale::Linear => [(2.0 * x).min(0.5 * x), (2.0 * x).max(0.5 * x)],
                 Scale::Periodic(period) => [x - period / 7.0, x + period / 7.0],
             };
-            let heights = [
+            let mut heights = [
                 profile(density, &mode, k, positions[0])?,
                 profile(density, &mode, k, positions[1])?,
             ];
             // Far along a logarithmic axis both sides are level, and only the outer one counts.
-            let holds = heights.map(|height| height >= level);
+            let mut holds = heights.map(|height| height >= level);
+            // A climb towards a pole at the end of the domain stops where rounding spoils the density.
+            let outer = usize::from(x > 0.0);
+            if axis.scale == Scale::Logarithmic && x.abs() > FAR_OUT && !heights[outer].is_finite()
+            {
+                (heights[outer], holds[outer]) = (2.0 * mode.value - heights[1 - outer], true);
+            }
             let upward = if holds[0] == holds[1] { x > 0.0 } else { holds[1] };
             if !holds[usize::from(upward)] {
                 continue;

@@ -1,7 +1,8 @@
 //! The search of a whole domain for modes and heavy tails, before anything is integrated.
 
-use super::climb::{Climb, Mode, POLE};
+use super::climb::{Climb, Indices, Mode, POLE};
 use super::design::{axis_grid, local_peaks, spread_points};
+use super::line::vertex;
 use super::log_density::{LogDensity, Scale, usable, values_at};
 use super::nested::MAX_QUADRATURE_DIM;
 use super::tails::{Tail, noise};
@@ -76,7 +77,7 @@ impl<'a> Search<'a> {
             return Ok(());
         }
         let climb = Climb {
-            precision: 0.2,
+            precision: 0.3,
             known: &self.modes,
             floor: self.highest - 1000.0,
             ..Climb::default()
@@ -155,6 +156,11 @@ impl<'a> Search<'a> {
             let bend = 2.0 * values[peak] - values[left] - values[right];
             start.basis[axis * x.len() + axis] =
                 0.5 * span / if bend.is_finite() { bend.clamp(1.0, 1e8).sqrt() } else { 2.0 };
+            // Where the scan nearly resolves the peak, the vertex of a parabola saves a step.
+            if bend < 30.0 && left < peak && peak < right {
+                let node = |i: usize| (positions[i], values[i]);
+                start.x[axis] = vertex([left, peak, right].map(node)).0;
+            }
             self.climb(start)?;
         }
         Ok(())
@@ -286,7 +292,7 @@ impl<'a> Search<'a> {
 
     /// Sorts the modes by mass, and returns the masses.
     fn rank(&mut self) -> Vec<f64> {
-        let all: Vec<usize> = (0..self.density.dim()).collect();
+        let all: Indices = (0..self.density.dim()).collect();
         let mut ranked: Vec<_> =
             self.modes.drain(..).map(|mode| (usable(mode.log_mass(&all)), mode)).collect();
         ranked.sort_by(|a, b| b.0.total_cmp(&a.0));

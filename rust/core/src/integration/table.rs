@@ -124,7 +124,7 @@ impl Table {
                     .for_each(|column| points.extend_from_slice(&column[items.clone()]));
                 points
             }
-            Nodes::Generated(generated) => generated.points(items).0,
+            Nodes::Generated(generated) => generated.points(items),
         }
     }
 
@@ -195,16 +195,14 @@ impl Table {
             features(&self.points(items.clone()), &mut values)?;
             let mut terms = vec![[0.0; LANES]; count];
             let octet = |(columns, origins): (&[f64], &[f64])| {
-                for (lane, (column, origin)) in columns.chunks(count).zip(origins).enumerate() {
-                    for ((term, value), &weight) in terms.iter_mut().zip(column).zip(&weights) {
+                vectorized!(simd => {
+                    let origin = load(simd, origins, origins[origins.len() - 1]);
+                    gather(simd, columns, count, #[inline(always)] |node, value| {
                         // A function may overflow where there is no mass to speak of.
-                        term[lane] = if weight > 1e-250 || value.is_finite() {
-                            weight * (value - origin)
-                        } else {
-                            0.0
-                        };
-                    }
-                }
+                        let term = (value - origin) * weights[node];
+                        terms[node] = if weights[node] > 1e-250 { term } else { value.is_finite().select(term, splat(term, 0.0)) }.to_array();
+                    });
+                });
                 let mut partial = Partial::default();
                 vectorized!(simd => for group in &self.levels[0][self.runs[run].clone()] {
                     let terms = &terms[group.items.start - items.start..][..group.items.len()];

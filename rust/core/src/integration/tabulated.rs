@@ -1,8 +1,12 @@
 //! A distribution on the line, stored as piecewise Chebyshev series.
 
+use super::interpolation::{Within, interpolate};
 use super::log_density::usable;
 use super::panel::{self, Goal, PANEL_NODES, Panel, Refined};
-use crate::{Result, fail};
+use crate::numerics::elementary::ln;
+use crate::numerics::simd::map;
+use crate::numerics::{random, threads};
+use crate::{Result, fail, vectorized};
 
 /// The density on one panel, and its integral from the panel's lower end, as series on (-1, 1).
 #[derive(Clone, Debug)]
@@ -104,6 +108,23 @@ impl Tabulated {
             panel::series(&piece.integral, t).min(piece.mass).max(0.0)
         };
         ((piece.below + part).min(1.0), (piece.above + (piece.mass - part)).min(1.0))
+    }
+
+    /// Fills `out` with independent draws, by inversion. Against the log odds the quantiles are
+    /// smooth, so many draws can share an interpolant.
+    pub fn draw(&self, seed: u64, out: &mut [f64]) -> Result<()> {
+        threads::for_each(out.chunks_mut(1 << 16).zip(0..u32::MAX), |(out, block)| {
+            let mut log_odds = vec![0.0; out.len()];
+            random::uniforms(&mut random::stream(seed, block.into()), &mut log_odds);
+            vectorized!(simd => map(simd, &mut log_odds, #[inline(always)] |u| ln(u / (1.0 - u))));
+            let quantiles = |log_odds: &[f64], out: &mut [f64]| {
+                for (out, odds) in out.iter_mut().zip(log_odds.iter().map(|log| log.exp())) {
+                    *out = self.quantile(odds / (1.0 + odds), 1.0 / (1.0 + odds));
+                }
+                Ok(())
+            };
+            interpolate(&quantiles, &log_odds, out, 1e-8, Within::Argument)
+        })
     }
 
     /// The point with these masses on each side. They sum to one, and the smaller is the one used.

@@ -3,7 +3,7 @@
 //! At each distance along an axis the other coordinates are climbed, and Laplace's method gives the
 //! marginal density. Against the logarithm of the quantity, a power law is then a straight line.
 
-use super::climb::{Climb, Mode};
+use super::climb::{Climb, Indices, Mode};
 use super::log_density::{LogDensity, Scale, usable, values_at};
 use super::nested::MAX_QUADRATURE_DIM;
 use crate::Result;
@@ -51,10 +51,11 @@ pub(super) enum Ending {
 
 /// A step of unit length that has an equal part of each step of a basis.
 fn diagonal(steps: &[f64], dim: usize) -> Point {
+    if steps.is_empty() {
+        return Point::new();
+    }
     let norm = ((steps.len() / dim) as f64).sqrt();
-    (0..dim.min(steps.len()))
-        .map(|k| steps.iter().skip(k).step_by(dim).sum::<f64>() / norm)
-        .collect()
+    (0..dim).map(|k| steps.iter().skip(k).step_by(dim).sum::<f64>() / norm).collect()
 }
 
 /// The standard deviation of the rounding errors of the log density near a peak, from eighth
@@ -87,7 +88,7 @@ struct Ridge<'a> {
     mode: &'a Mode,
     axis: usize,
     sign: f64,
-    others: Vec<usize>,
+    others: Indices,
     floor: f64,
 }
 
@@ -123,8 +124,9 @@ impl Ridge<'_> {
         Probe { across: diagonal(&crest.basis, x.len()), x, reach, log_mass: log_density + stretch }
     }
 
-    /// The top of the ridge at a distance, continued from the last two points on it.
-    fn crest(&self, distance: f64, before: &[f64], last: &Mode, precision: f64) -> Result<Mode> {
+    /// The top of the ridge at a distance, continued from the last two points on it. A rough one is
+    /// within a twentieth of its fall from the last.
+    fn crest(&self, distance: f64, before: &[f64], last: &Mode, is_rough: bool) -> Result<Mode> {
         let (axes, axis, dim) = (self.density.axes(), self.axis, last.x.len());
         let position = self.mode.x[axis] + self.sign * distance;
         let straight = (position - last.x[axis]) / (last.x[axis] - before[axis]);
@@ -169,8 +171,8 @@ impl Ridge<'_> {
         }
         let diagonal = dim > MAX_QUADRATURE_DIM;
         let climb = Climb {
-            precision,
-            floor: self.floor,
+            precision: if is_rough { 0.7 } else { 0.1 },
+            floor: if is_rough { last.value.max(self.floor) } else { self.floor },
             diagonal,
             iterations: if diagonal { 12 } else { 40 },
             ..Climb::default()
@@ -187,7 +189,7 @@ impl Ridge<'_> {
         for extra in (1..8).rev().map(|eighth| span * f64::from(eighth) / 8.0) {
             let distance =
                 if self.is_linear() { (end.reach + extra).exp() } else { end.reach + extra };
-            let crest = self.crest(distance, &before.x, last, 0.1)?;
+            let crest = self.crest(distance, &before.x, last, false)?;
             let found = self.probe(&crest, crest.log_mass(&self.others)).log_mass;
             if (found - end.log_mass - slope * extra).abs()
                 < 0.1 + 0.05 * extra * slope.abs().max(1.0)
@@ -208,7 +210,7 @@ impl Ridge<'_> {
             } else {
                 near + share * (far - near)
             };
-            let crest = self.crest(between, &before.x, last, 0.1)?;
+            let crest = self.crest(between, &before.x, last, false)?;
             let mut steps = crest.basis.clone();
             if steps.is_empty() {
                 steps.push(if self.is_linear() { 0.5 * between } else { 1.0 });
@@ -226,10 +228,10 @@ impl Ridge<'_> {
     }
 }
 
-/// The slope between the last two of some probes, of their log mass plus `extra`.
-fn last_slope(probes: &[Probe], extra: &[f64]) -> Option<f64> {
+/// The slope between the last two of some probes, of the log of their mass times `factors`.
+fn last_slope(probes: &[Probe], factors: &[f64]) -> Option<f64> {
     let [.., a, b] = probes else { return None };
-    let gain = if let [.., first, second] = extra { second - first } else { 0.0 };
+    let gain = if let [.., first, second] = factors { second.ln() - first.ln() } else { 0.0 };
     Some((b.log_mass - a.log_mass + gain) / (b.reach - a.reach))
 }
 
@@ -248,8 +250,8 @@ impl Tail {
         upward: bool,
     ) -> Result<Self> {
         let dim = density.dim();
-        let others: Vec<usize> = (0..dim).filter(|&k| k != axis).collect();
-        let order: Vec<usize> = [axis].into_iter().chain(others.iter().copied()).collect();
+        let others: Indices = (0..dim).filter(|&k| k != axis).collect();
+        let order: Indices = [axis].into_iter().chain(others.iter().copied()).collect();
         let lower = mode.factor(&order);
         let place = |k: usize| if k == axis { 0 } else { k + usize::from(k < axis) };
         let column = |j: usize| (0..dim).map(move |k| (place(k), j));
@@ -285,12 +287,8 @@ impl Tail {
                 Some(&value) => (crest.x[0], crest.value) = (position(i), value),
                 // Only a slope that is shallow, or has begun to settle, needs more than a rough crest.
                 None => {
-                    crest = ridge.crest(
-                        distance,
-                        &before.x,
-                        &last,
-                        if is_shallow || settled.is_some() { 0.1 } else { 0.7 },
-                    )?
+                    crest =
+                        ridge.crest(distance, &before.x, &last, !is_shallow && settled.is_none())?
                 }
             }
             let marginal = if dim == 1 { crest.value } else { crest.log_mass(&ridge.others) };
@@ -336,11 +334,11 @@ impl Tail {
         Ok(tail)
     }
 
-    /// Whether the integral of a function diverges here, given its log magnitude at the last few probes.
+    /// Whether the integral of a function diverges here, given its magnitude at the last few probes.
     /// With no values, whether the mass does.
-    pub fn diverges(&self, log_magnitudes: &[f64]) -> bool {
+    pub fn diverges(&self, magnitudes: &[f64]) -> bool {
         let count = self.probes.len();
-        let slope = last_slope(&self.probes, log_magnitudes);
+        let slope = last_slope(&self.probes, magnitudes);
         // The slope is known as well as the log masses are, which is best where nothing is climbed.
         let margin = match self.probes.first() {
             Some(probe) if probe.x.len() == 1 && self.ending == Ending::Limit => 1e-6,
@@ -355,13 +353,13 @@ impl Tail {
         match self.ending {
             Ending::Wall => false,
             // A function that overflows where the density underflows beats only a power law.
-            Ending::Underflow if log_magnitudes.last() == Some(&f64::INFINITY) => {
-                let overflows = log_magnitudes.iter().filter(|value| value.is_infinite()).count();
+            Ending::Underflow if magnitudes.last() == Some(&f64::INFINITY) => {
+                let overflows = magnitudes.iter().filter(|value| value.is_infinite()).count();
                 settled_slope(&self.probes).is_some()
                     || self.probes[count - overflows].log_mass > self.probes[0].log_mass - 600.0
             }
             _ => {
-                log_magnitudes.last() == Some(&f64::INFINITY)
+                magnitudes.last() == Some(&f64::INFINITY)
                     || slope.is_some_and(|slope| slope > -margin)
             }
         }

@@ -37,7 +37,7 @@ impl<'a> Data<'a> {
     pub fn checked_size(&self) -> Result<f64> {
         require!(self.rows > 0, "the data have no rows");
         for (name, values) in [("the data", self.values), ("given", self.given)] {
-            if values.iter().fold(false, |bad, value| bad | !value.is_finite()) {
+            if !crate::numerics::simd::all_finite(values) {
                 let at = values.iter().position(|value| !value.is_finite()).unwrap_or(0);
                 let row = at / (values.len() / self.rows);
                 fail!(

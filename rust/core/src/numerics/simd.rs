@@ -44,10 +44,13 @@ pub fn splat<S: Simd>(like: V<S>, value: f64) -> V<S> {
 pub fn load<S: Simd>(simd: S, values: &[f64], padding: f64) -> V<S> {
     match values.first_chunk() {
         Some(chunk) => V::load_array_ref(simd, chunk),
+        // Lane by lane, since a call to copy memory would spill every register of the loop around it.
         None => {
-            let mut chunk = [padding; LANES];
-            chunk[..values.len()].copy_from_slice(values);
-            V::load_array(simd, chunk)
+            let lane = |i: usize| values.get(i).copied().unwrap_or(padding);
+            V::load_array(
+                simd,
+                [lane(0), lane(1), lane(2), lane(3), lane(4), lane(5), lane(6), padding],
+            )
         }
     }
 }
@@ -57,7 +60,14 @@ pub fn load<S: Simd>(simd: S, values: &[f64], padding: f64) -> V<S> {
 pub fn store<S: Simd>(vector: V<S>, out: &mut [f64]) {
     match out.first_chunk_mut() {
         Some(chunk) => vector.store_array(chunk),
-        None => out.copy_from_slice(&vector.to_array()[..out.len()]),
+        None => {
+            let values = vector.to_array();
+            for lane in 0..LANES - 1 {
+                if let Some(slot) = out.get_mut(lane) {
+                    *slot = values[lane];
+                }
+            }
+        }
     }
 }
 
@@ -68,6 +78,18 @@ pub fn map<S: Simd>(simd: S, values: &mut [f64], mut kernel: impl FnMut(V<S>) ->
     for chunk in values.chunks_mut(LANES) {
         store(kernel(load(simd, chunk, chunk[0])), chunk);
     }
+}
+
+/// Whether no value is infinite or NaN.
+pub fn all_finite(values: &[f64]) -> bool {
+    crate::vectorized!(simd => {
+        let mut bits = u64x8::splat(simd, 0);
+        let (whole, rest) = values.as_chunks::<LANES>();
+        for chunk in whole {
+            bits |= (V::load_array_ref(simd, chunk) * 0.0).abs().bitcast::<u64x8<_>>();
+        }
+        bits.simd_eq(0).all_true() && rest.iter().all(|value| value.is_finite())
+    })
 }
 
 /// Passes each column of up to [`LANES`] rows, stored row by row, to `visit` with its index. Spare

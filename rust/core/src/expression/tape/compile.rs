@@ -1,9 +1,31 @@
-//! From a function to a tape: stages, fused products and registers.
+//! From a function to a tape: stages, fused operations and registers.
 
-use super::{Instruction, Kind, Operation, POINT, ROW, Register, Tape, WIDTH};
+use super::{Instruction, Kind, Operation, POINT, ROW, Register, Tape, WIDTH, WINDOW};
 use crate::expression::function::Function;
 use crate::expression::graph::Node;
 use crate::expression::operation::Binary;
+use crate::numerics::simd::LANES;
+
+/// An operation, which of its operands another makes, that other, and the instruction for both.
+const FUSIONS: [(Binary, usize, Binary, Operation); 14] = {
+    use Binary::{Add, Div, Mul, Sub};
+    [
+        (Add, 0, Mul, Operation::MulAdd),
+        (Add, 1, Mul, Operation::MulAdd),
+        (Sub, 0, Mul, Operation::MulSub),
+        (Sub, 1, Mul, Operation::SubMul),
+        (Add, 0, Add, Operation::AddAdd),
+        (Add, 1, Add, Operation::AddAdd),
+        (Mul, 0, Mul, Operation::MulMul),
+        (Mul, 1, Mul, Operation::MulMul),
+        (Mul, 0, Add, Operation::AddMul),
+        (Mul, 1, Add, Operation::AddMul),
+        (Mul, 0, Sub, Operation::DifferenceMul),
+        (Mul, 1, Sub, Operation::DifferenceMul),
+        (Div, 0, Mul, Operation::MulDiv),
+        (Div, 1, Add, Operation::OverSum),
+    ]
+};
 
 impl Tape {
     /// Compiles a function whose first `point_inputs` inputs come from the point.
@@ -29,29 +51,22 @@ impl Tape {
             pinned[id as usize] = true;
         }
 
-        // A product with one use, in a sum of the same stage, is fused into that sum.
-        let product = |id: u32| match nodes[id as usize] {
-            Node::Binary(Binary::Mul, a, b) if uses[id as usize] == 1 && !pinned[id as usize] => {
-                Some((a, b))
-            }
-            _ => None,
-        };
         let mut plans: Vec<Option<(Operation, [u32; 3], usize)>> = Vec::with_capacity(nodes.len());
         for &node in nodes {
-            let mut fuse = |operation, id: u32, other| {
-                let (a, b) = product(id)?;
-                plans[id as usize] = None;
-                Some((operation, [a, b, other], 3))
-            };
-            let fused = match node {
-                Node::Binary(Binary::Add, a, b) => {
-                    fuse(Operation::MulAdd, a, b).or_else(|| fuse(Operation::MulAdd, b, a))
+            // An operation with one use, in the same stage, is fused into the one that uses it.
+            let fused = FUSIONS.iter().find_map(|&(outer, side, inner, operation)| {
+                let Node::Binary(found, a, b) = node else { return None };
+                let (id, other) = if side == 0 { (a as usize, b) } else { (b as usize, a) };
+                match plans[id] {
+                    Some((Operation::Binary(own), [a, b, _], _))
+                        if (found, own) == (outer, inner) && uses[id] == 1 && !pinned[id] =>
+                    {
+                        plans[id] = None;
+                        Some((operation, [a, b, other], 3))
+                    }
+                    _ => None,
                 }
-                Node::Binary(Binary::Sub, a, b) => {
-                    fuse(Operation::MulSub, a, b).or_else(|| fuse(Operation::SubMul, b, a))
-                }
-                _ => None,
-            };
+            });
             plans.push(fused.or(match node {
                 Node::Input(_) | Node::Constant(_) => None,
                 Node::Unary(operation, a) => Some((Operation::Unary(operation), [a; 3], 1)),
@@ -113,7 +128,7 @@ impl Tape {
             }
         }
         tape.outputs = function.outputs.iter().map(|&id| shared[id as usize]).collect();
-        tape.vectors += WIDTH;
+        tape.vectors += WINDOW / LANES;
         tape
     }
 }

@@ -3,14 +3,14 @@
 use super::General;
 use super::tapes::{Part, Pass, triangle};
 use crate::curved::{Layout, Totals};
-use crate::expression::{Block as Lanes, Columns, Tape};
+use crate::expression::{Columns, Tape};
 use crate::geometry::field::LogPrior;
 use crate::geometry::interface::{Design, not_finite};
 use crate::interface::Failure;
-use crate::numerics::simd::*;
+use crate::numerics::simd::all_finite;
 use crate::numerics::{small, threads};
 use crate::space::{Domain, Placed, Space};
-use crate::{Error, Result, fail, vectorized};
+use crate::{Error, Result, fail};
 
 /// Pairs of a point and a row between checks for Ctrl-C.
 const PAIRS: usize = 1 << 20;
@@ -40,16 +40,6 @@ impl Table {
     fn width(&self) -> usize {
         self.values.len() / self.count
     }
-}
-
-fn is_finite(values: &[f64]) -> bool {
-    vectorized!(simd => {
-        let mut zeros = V::splat(simd, 0.0);
-        for chunk in values.chunks(LANES) {
-            zeros += load(simd, chunk, 0.0) * 0.0;
-        }
-        zeros.simd_eq(0.0).all_true()
-    })
 }
 
 /// Which points have failed, and why the first did.
@@ -186,20 +176,8 @@ impl<'a> Block<'a> {
         const RUN: usize = 1024;
         let (tape, weights) = (self.geometry.oriented(pass, true)?, &self.design.weights);
         let parts = threads::map(weights.len().div_ceil(RUN), |part| {
-            let (rows, mut sums) =
-                (part * RUN..weights.len().min((part + 1) * RUN), vec![0.0; tape.outputs()]);
-            let mut column = [0.0; Lanes::POINTS];
-            tape.run(self.design.columns().slice(rows.clone()), Columns::one(inputs), |block| {
-                let column = &mut column[..block.points.len()];
-                for (output, sum) in sums.iter_mut().enumerate() {
-                    block.copy(output, 0, column);
-                    *sum += crate::numerics::triangle::dot(
-                        column,
-                        &weights[rows.start..][block.points.clone()],
-                    );
-                }
-            });
-            Ok(sums)
+            let rows = part * RUN..weights.len().min((part + 1) * RUN);
+            Ok(tape.sums(self.design.columns().slice(rows.clone()), inputs, Some(&weights[rows])))
         })?;
         Ok(self.table(tape.outputs(), |_, output| parts.iter().map(|sums| sums[output]).sum()))
     }
@@ -295,7 +273,7 @@ impl<'a> Block<'a> {
         for (point, row) in out.chunks_exact_mut(width).enumerate() {
             (0..width).for_each(|k| row[k] = table.at(point, k));
         }
-        if self.faults.first.is_some() || !is_finite(&table.values) {
+        if self.faults.first.is_some() || !all_finite(&table.values) {
             for (point, row) in out.chunks_mut(width).enumerate() {
                 if !row.iter().all(|value| value.is_finite()) {
                     let u = self.u(point);

@@ -4,7 +4,7 @@ mod neighbours;
 
 use std::rc::Rc;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::peak::Peak;
 use super::{Accuracy, MAX_QUADRATURE_DIM as DIM};
@@ -12,12 +12,14 @@ use crate::integration::line::{Allowance, Fit, Line, Node, Outcome, Trapezoid};
 use crate::integration::log_density::{Axis, LogDensity, Scale, usable};
 use crate::integration::panel::{self, Goal, Panel, Refined, WEIGHTS};
 use crate::integration::rule::Rule;
+use crate::integration::tails::noise;
 use crate::numerics::threads;
 use crate::{Result, fail};
 
 const MOST_EVALUATIONS: usize = 40_000_000;
 
 type Peaks = SmallVec<[Peak; 1]>;
+type Rules = SmallVec<[Trapezoid<Inner>; 1]>;
 /// The line inside a node, unless the node is innermost or that line is empty.
 pub(super) type Inner = Option<Rc<Integrated>>;
 
@@ -27,10 +29,12 @@ pub(super) struct Part {
 }
 
 pub(super) struct Integrated {
-    pub parts: Vec<Part>,
+    pub parts: SmallVec<[Part; 1]>,
     pub log_mass: f64,
     /// Relative, and including that of the inner lines.
     pub error: f64,
+    /// The rounding of the values at its peaks, where that was measured.
+    noise: f64,
     /// The highest first.
     peaks: Peaks,
 }
@@ -91,6 +95,8 @@ pub(super) struct Slice<'n, 'a> {
     window: (f64, f64),
     /// The inner lines so far, by position.
     visited: Vec<(f64, Rc<Integrated>)>,
+    /// The most that any of its rules has measured.
+    noise: f64,
     /// The slope of the log density at each limit of a logarithmic axis, once it is needed.
     end_slopes: [Option<f64>; 2],
     /// Peaks of inner lines that turned up where none was expected, with where they did.
@@ -117,6 +123,7 @@ impl<'n, 'a> Slice<'n, 'a> {
             seeds,
             window,
             visited: Vec::new(),
+            noise: 0.0,
             end_slopes: [None; 2],
             surprises: Vec::new(),
         }
@@ -176,7 +183,7 @@ impl<'n, 'a> Slice<'n, 'a> {
     }
 
     /// A rule for each peak that an earlier rule does not already resolve.
-    fn cover(&mut self) -> Result<Vec<Trapezoid<Inner>>> {
+    fn cover(&mut self) -> Result<Rules> {
         let (level, axis) = (self.level, self.nest.axis(self.level));
         let middle = if let Scale::Periodic(_) = axis.scale {
             0.5 * (self.window.0 + self.window.1)
@@ -185,7 +192,7 @@ impl<'n, 'a> Slice<'n, 'a> {
         };
         let mut pending: SmallVec<[Fit; 2]> =
             self.seeds.iter().rev().map(|seed| seed.fits[level]).collect();
-        let mut rules: Vec<Trapezoid<Inner>> = Vec::new();
+        let mut rules = Rules::new();
         let resolves = |rule: &Trapezoid<Inner>, fit: &Fit| {
             let after = rule.nodes.partition_point(|node| node.x < fit.centre);
             after > 0 && rule.nodes.get(after).is_some_and(|node| node.weight < 1.5 * fit.width)
@@ -199,6 +206,7 @@ impl<'n, 'a> Slice<'n, 'a> {
                 continue;
             }
             let mut rule = Trapezoid::around(self, fit)?;
+            self.noise = self.noise.max(rule.noise);
             pending.extend(rule.glimpsed.drain(..));
             if rule.nodes.is_empty() {
                 continue;
@@ -207,7 +215,7 @@ impl<'n, 'a> Slice<'n, 'a> {
             let peaks = if rules.is_empty() {
                 SmallVec::new()
             } else {
-                self.peaks_of(rule.nodes.make_contiguous(), fit.step)
+                self.peaks_of(&rule.nodes, fit.step)
             };
             let repeats = |known: &Trapezoid<Inner>| {
                 peaks.first().is_some_and(|peak| resolves(known, &peak.1.fits[level]))
@@ -231,7 +239,7 @@ impl<'n, 'a> Slice<'n, 'a> {
         for rule in rules {
             let stride = (2.5 / rule.fit.step).ceil() as usize;
             breaks.extend(
-                rule.nodes.iter().step_by(stride).chain(rule.nodes.back()).map(|node| node.x),
+                rule.nodes.iter().step_by(stride).chain(rule.nodes.last()).map(|node| node.x),
             );
         }
         if self.goes_round(rules) {
@@ -297,7 +305,8 @@ impl<'n, 'a> Slice<'n, 'a> {
                     width: narrowest,
                     step: 0.5,
                 };
-                rules = vec![Trapezoid::round(self, fit, period)?];
+                rules = smallvec![Trapezoid::round(self, fit, period)?];
+                self.noise = self.noise.max(rules[0].noise);
             }
         }
         let log_term =
@@ -305,21 +314,24 @@ impl<'n, 'a> Slice<'n, 'a> {
         let allowed = self.allowance(log_term).error;
         let overlap = rules
             .windows(2)
-            .any(|pair| pair[0].nodes.back().is_some_and(|last| last.x > pair[1].nodes[0].x));
+            .any(|pair| pair[0].nodes.last().is_some_and(|last| last.x > pair[1].nodes[0].x));
         let unbounded =
             !self.goes_round(&rules) && rules.iter().any(|rule| rule.outcome == Outcome::Unbounded);
         let mut line = Integrated {
-            parts: Vec::new(),
+            parts: SmallVec::new(),
             log_mass: f64::NEG_INFINITY,
             error: 0.0,
+            noise: self.noise,
             peaks: Peaks::new(),
         };
         let mut peaks = SmallVec::<[(f64, Peak); 1]>::new();
         if !unbounded && (overlap || rules.iter().any(|rule| rule.outcome != Outcome::Converged)) {
             let most_panels =
                 if self.inner_levels().is_empty() { 400 } else { 150 } + 8 * rules.len();
-            let refined =
-                self.panels(&rules, Goal { tolerance: allowed, least_share: 1.0, most_panels })?;
+            let refined = self.panels(
+                &rules,
+                Goal { tolerance: allowed.max(self.noise), least_share: 1.0, most_panels },
+            )?;
             let (open, count) = (!self.goes_round(&rules), refined.panels.len());
             (line.log_mass, line.error) = (refined.log_mass, refined.error);
             for (i, panel) in refined.panels.into_iter().enumerate() {
@@ -328,9 +340,7 @@ impl<'n, 'a> Slice<'n, 'a> {
                     nodes: panel.kept,
                 });
             }
-            rules
-                .iter_mut()
-                .for_each(|rule| peaks.extend(self.peaks_of(rule.nodes.make_contiguous(), 0.5)));
+            rules.iter().for_each(|rule| peaks.extend(self.peaks_of(&rule.nodes, 0.5)));
         } else {
             line.log_mass = match &rules[..] {
                 [only] => only.log_mass,
@@ -338,12 +348,11 @@ impl<'n, 'a> Slice<'n, 'a> {
                     &rules.iter().map(|rule| rule.log_mass).collect::<Vec<_>>(),
                 ),
             };
-            for mut rule in rules {
+            for rule in rules {
                 line.error += rule.error * (rule.log_mass - line.log_mass).exp();
                 let step = rule.next_step(allowed);
-                peaks.extend(self.peaks_of(rule.nodes.make_contiguous(), step));
-                line.parts
-                    .push(Part { rule: rule.rule(self.is_smooth()), nodes: rule.nodes.into() });
+                peaks.extend(self.peaks_of(&rule.nodes, step));
+                line.parts.push(Part { rule: rule.rule(self.is_smooth()), nodes: rule.nodes });
             }
         }
         let limit = self.nest.axis(self.level).limit();
@@ -425,11 +434,24 @@ impl Line for Slice<'_, '_> {
         Ok(())
     }
 
+    fn noise(&self, peak: &Node<Inner>, width: f64) -> Result<f64> {
+        let Nest { density, order, outer, floor, .. } = &*self.nest;
+        if !self.inner_levels().is_empty() {
+            return Ok(peak.kept.as_ref().map_or(0.0, |inner| inner.noise));
+        }
+        let (mut x, mut step, own) = ([0.0; DIM], [0.0; DIM], order[self.level]);
+        order.iter().zip(outer).for_each(|(&axis, &outer)| x[axis] = outer);
+        (x[own], step[own]) = (peak.x, width);
+        // The rounding at the mode is already in the tolerance.
+        noise(*density, &x[..order.len()], &step[..order.len()])
+            .map(|own| if own > 2.0 * floor { own } else { 0.0 })
+    }
+
     fn allowance(&self, log_term: f64) -> Allowance {
         let nest = &*self.nest;
         let shortfall = (nest.log_tops[self.level] - self.log_weight - log_term).max(0.0);
         // The share of the tolerance that each level may use. The rest is room for other integrands.
-        let share = 0.03;
+        let share = 0.003;
         let error = (share * nest.accuracy.tolerance).max(0.25 * nest.floor)
             * (nest.leniency * shortfall).exp();
         Allowance {

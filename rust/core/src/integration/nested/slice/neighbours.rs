@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::{DIM, Inner, Peak, Peaks, Slice};
 use crate::Result;
-use crate::integration::line::{Fit, Line, Node, vertex};
+use crate::integration::line::{Fit, Line, Node};
 
 impl Slice<'_, '_> {
     /// Where the line inside the node at `x` is expected to have peaks.
@@ -76,14 +76,14 @@ impl Slice<'_, '_> {
             let is_peak = inside
                 && node.value > left.value
                 && node.value >= right.value
-                && node.value - left.value.min(right.value) > 1e-3;
+                && node.value - left.value.min(right.value) > 1e-3 + 6.0 * self.noise;
             if !(is_peak || node.value == top && found.iter().all(|peak| peak.0 < top))
                 || node.value == f64::NEG_INFINITY
             {
                 continue;
             }
             let fit = if inside {
-                vertex([left, node, right], step)
+                Fit::through([left, node, right], step)
             } else {
                 Fit { centre: node.x, width: node.weight / step, step }
             };
