@@ -34,6 +34,10 @@ def laplace(y, theta):
     return -abs(y - theta) - np.log(2)
 
 
+def uniform(y, theta):
+    return np.where(y < theta, -np.log(theta), -np.inf)
+
+
 def poisson(y, rate):
     return y * np.log(rate) - rate - special.gammaln(y + 1)
 
@@ -107,12 +111,87 @@ def test_a_sufficient_statistic_gives_the_exact_posterior(kind):
         assert_close(result(found), result(expected), 1e-8)
 
 
-def test_a_heavy_tail_on_the_integers():
-    def yule(y, rho):
-        return np.log(rho) - np.log(y) - np.log1p(y)
-
+@pytest.mark.parametrize(
+    "yule",
+    [
+        lambda y, rho: np.log(rho) + special.betaln(y, rho + 1),
+        lambda y, rho: (
+            special.gammaln(y) + np.log(rho * special.gamma(rho + 1)) - special.gammaln(rho + 1 + y)
+        ),
+    ],
+)
+def test_a_heavy_tail_on_the_integers(yule):
     model = cx.CompressedModel(yule, {"rho": POSITIVE}, (1, np.inf), cx.Bins([3]), discrete=True)
-    assert_close(model.divergence([1, 5], 1), special.rel_entr(0.5, [2 / 3, 1 / 3]).sum(), 1e-12)
+    for rho in (0.6, 1, 4):
+        law, member = stats.yulesimon(rho), model.density(rho)
+        expected = special.rel_entr(0.5, [law.cdf(2), law.sf(2)]).sum()
+        assert_close(model.divergence([1, 5], rho), expected, 1e-12)
+        assert_close(member.sf([1, 700, 1e4]) / law.sf([1, 700, 1e4]), 1, 1e-9)
+        assert_close(member.ppf([0.3, 0.97]), law.ppf([0.3, 0.97]), 0)
+    assert_close(member.mean(), 4 / 3, 1e-11)
+
+
+@pytest.mark.parametrize(
+    ("logpdf", "support", "law"),
+    [
+        (cauchy, LINE, stats.cauchy(0.7)),
+        (laplace, LINE, stats.laplace(0.7)),
+        (uniform, POSITIVE, stats.uniform(0, 0.7)),
+        (lambda y, t: np.where(y > t, t - y, -np.inf), LINE, stats.expon(0.7)),
+        (lambda y, t: np.log(t) + (t - 1) * np.log1p(-y), (0, 1), stats.beta(1, 0.7)),
+        (
+            lambda y, t: np.log(2 * np.minimum(y / t, (1 - y) / (1 - t))),
+            (0, 1),
+            stats.triang(0.7),
+        ),
+    ],
+)
+def test_members_are_whole_densities(logpdf, support, law):
+    member = cx.CompressedModel(logpdf, {"t": (0, 1)}, support, np.tanh).density(0.7)
+    levels = np.array([1e-5, 0.1, 0.5, 0.8, 0.999])
+    assert_close(member.ppf(levels), law.ppf(levels), 1e-9)
+    assert_close(member.cdf(law.ppf(levels)) / levels, 1, 1e-9)
+    assert stats.kstest(member.sample(5000, rng=0), law.cdf).pvalue > 1e-3
+    if logpdf is cauchy:
+        with pytest.raises(cx.UndefinedEstimateError, match="mean"):
+            member.mean()
+    else:
+        assert_close([member.mean(), member.var()], [law.mean(), law.var()], 1e-10)
+
+
+def test_a_support_that_moves():
+    model = cx.CompressedModel(uniform, {"t": POSITIVE}, POSITIVE, lambda y: y)
+    fit = model.mle([1, 2, 1.5])
+    assert_close([fit.u[0], fit.cov[0, 0]], [3, 4 * (9 / 12) / 3], 1e-6)
+    assert model.divergence([1, 2, 1.5], [1, 3])[0] == np.inf
+
+
+def test_far_into_the_tail():
+    far = np.array([12, 1e2, 1e4, 1e6])
+    mean, bins = location(normal, lambda y: y, LINE), location(normal, cx.Bins([0, 1]), LINE)
+    assert_close([mean.divergence([0], t) for t in far], far**2 / 2, 1e-11)
+    assert_close(mean.divergence([0], far), far**2 / 2, 1e-11)
+    assert_close(bins.divergence([-1], far), -special.log_ndtr(-far), 1e-11)
+
+
+@pytest.mark.parametrize("logpdf", [cauchy, mixture, laplace])
+def test_a_divergence_does_not_depend_on_the_other_points(logpdf):
+    model, points = location(logpdf, cx.LogRatios(ANCHORS)), np.r_[np.linspace(-2, 3, 30), 9, -9]
+    x = model.sample(0.7, 100, rng=0)
+    assert_close(model.divergence(x, points), [model.divergence(x, t) for t in points], 1e-11)
+
+
+def test_two_parameters():
+    def gamma(y, a, b):
+        return a * np.log(b) - special.gammaln(a) + (a - 1) * np.log(y) - b * y
+
+    params = {"a": POSITIVE, "b": POSITIVE}
+    model = cx.CompressedModel(gamma, params, POSITIVE, lambda y: [np.log(y), y])
+    exact = cx.CurvedFamily(cx.families.Gamma(), lambda a, b: {"shape": a, "rate": b}, params)
+    x = exact.sample([2.5, 3], 20, rng=0)
+    found, expected = model.posterior(x), exact.posterior(x)
+    assert_close(found.u_mean, expected.u_mean, 1e-7)
+    assert_close(found.predictive().interval(0.9), expected.predictive().interval(0.9), 1e-7)
 
 
 def test_a_larger_set_never_has_a_larger_divergence():
@@ -172,6 +251,10 @@ def test_the_hull_and_its_boundary():
     assert_close(model.divergence([1, 2], 0), np.log(2), 1e-10)
     with pytest.raises(cx.InfeasibleError):
         model.divergence(cx.Statistic(mean=1.5, n=3), 0)
+    squares = location(normal, lambda y: [y, y**2])
+    assert squares.divergence([1.3], 0) == np.inf
+    with pytest.raises(cx.InfeasibleError):
+        squares.divergence(cx.Statistic(mean=[1, 0.5], n=3), 0)
 
 
 def test_bad_input():

@@ -119,6 +119,22 @@ def test_an_enclosure_sees_turning_points_and_open_ends():
     assert SLOPE.statistic(cx.Bounds([1], [2]), given=[-2]) == cx.Bounds([-4, 4], [-2, 4], n=1)
 
 
+@pytest.mark.parametrize("h", [np.square, np.sin, np.floor, lambda y: np.exp(-((y - 3) ** 2))])
+def test_an_enclosure_of_many_rows_against_a_grid(h):
+    model = cx.CompressedModel(lambda y, t: -abs(y - t) - np.log(2), {"t": LINE}, LINE, h)
+    rng = np.random.default_rng(0)
+    lower, weights = 10 * rng.normal(size=1100), rng.integers(3, size=1100)
+    box = model.statistic(cx.Bounds(lower, lower + 2), weights=weights)
+    values = h(lower + np.linspace(0, 2, 1001)[:, None])
+    expected = np.average([values.min(0), values.max(0)], axis=1, weights=weights)
+    assert_close([box.lower[0], box.upper[0]], expected, 1e-6)
+
+
+def test_a_member_on_the_boundary_is_infinitely_far():
+    coin = curve(cx.families.Bernoulli(), lambda t: {"p": t})
+    assert coin.divergence(cx.Bounds(0.3, 0.4), [0, 0.35, 1]).tolist() == [np.inf, 0, np.inf]
+
+
 def test_bounds_against_direct_minimisation():
     def least(function, box):
         sides = list(zip(box.lower, box.upper, strict=True))

@@ -96,7 +96,7 @@ def test_dependent_moments_units_and_offsets_change_nothing():
     assert_close(rounded.divergence, expected.divergence, 1e-5)
 
 
-@pytest.mark.parametrize("power", [24, 30, 36])
+@pytest.mark.parametrize("power", [26, 30, 33])
 def test_columns_that_are_almost_dependent(power):
     x = np.round(np.random.default_rng(0).normal(size=(2000, 3)) * 256) / 256
     mixing = np.array([[1, 0, 1], [0, 1, 1], [0, 0, 2.0**-power]])

@@ -1,12 +1,11 @@
 //! Information projections.
 
 use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use curvexp_core::interface::{EachDensity, Support};
-use curvexp_core::numerics::threads;
-use curvexp_core::projection::{self, Compressed, Compression, Projection, Target};
-use curvexp_core::{Result, fail};
+use curvexp_core::projection::{self, Compressed, Compression, Enclosure, Projection, Target};
+use curvexp_core::{Result, cached, fail};
 use numpy::PyArray1;
 use pyo3::prelude::*;
 
@@ -53,10 +52,6 @@ fn pythagoras<'py>(
     })
 }
 
-fn at_each(points: &[Vec<f64>], work: impl Fn(&[f64]) -> Result<f64> + Sync) -> Result<Vec<f64>> {
-    threads::map(points.len(), |k| work(&points[k]))
-}
-
 /// The divergence of each data set at each point.
 #[pyfunction]
 fn divergence<'py>(
@@ -67,14 +62,13 @@ fn divergence<'py>(
     errors: Errors,
 ) -> PyResult<Output<'py>> {
     each(py, statistics, points.len(), errors, |_, statistic| {
-        let projection = Projection::new(&model.0, statistic)?;
-        at_each(&points, |u| projection.divergence(u))
+        Projection::divergences(&model.0, statistic, &points)
     })
 }
 
 /// A model under bounds. `bounds` are the lower ones on its statistic, and then the upper ones.
 #[pyclass(frozen, module = "curvexp._core")]
-struct Projector(Arc<dyn projection::Projector>);
+struct Projector(Arc<dyn projection::Projector>, OnceLock<Result<Enclosure>>);
 
 impl Projector {
     fn target<'a>(&self, bounds: &'a [f64]) -> Target<'a> {
@@ -86,7 +80,8 @@ impl Projector {
 impl Projector {
     #[new]
     fn new(py: Python<'_>, model: &Model) -> PyResult<Self> {
-        compute(py, || projection::projector(model.0.clone())).map(Self)
+        compute(py, || projection::projector(model.0.clone()))
+            .map(|core| Self(core, OnceLock::new()))
     }
 
     /// Entries of the statistic.
@@ -101,7 +96,7 @@ impl Projector {
         bounds: Vec<f64>,
         points: Vec<Vec<f64>>,
     ) -> PyResult<Vec<f64>> {
-        compute(py, || at_each(&points, |u| self.0.divergence(self.target(&bounds), u)))
+        compute(py, || projection::divergences(&*self.0, self.target(&bounds), &points))
     }
 
     fn consistent_set(&self, py: Python<'_>, bounds: Vec<f64>) -> PyResult<Vec<f64>> {
@@ -118,7 +113,7 @@ impl Projector {
     ) -> PyResult<(Vec<f64>, f64)> {
         let rows = Target { lower: lower.as_slice()?, upper: upper.as_slice()? };
         let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
-        compute(py, || projection::enclose(&*self.0, rows, weights))
+        compute(py, || cached(&self.1, || Enclosure::new(&*self.0))?.enclose(rows, weights))
     }
 
     fn with_prior(&self, py: Python<'_>, prior: &Prior) -> PyResult<Bayes> {

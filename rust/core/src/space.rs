@@ -299,6 +299,8 @@ impl Charted {
                 Domain::Interval(lower, upper) if x[axis].is_infinite() => {
                     u[entry] = if x[axis] < 0.0 { lower } else { upper }
                 }
+                // Rounding can carry the chart just past an end.
+                Domain::Interval(lower, upper) => u[entry] = u[entry].clamp(lower, upper),
                 _ => u[entry] = domain.wrap(u[entry]),
             }
         }

@@ -96,13 +96,23 @@ impl Function {
 
     /// The outputs at `arguments`, as expressions of another graph.
     pub fn apply<'g>(&self, graph: &'g Graph, arguments: &[Expr<'g>]) -> Vec<Expr<'g>> {
+        self.apply_with(graph, arguments, |operation, a| a.unary(operation))
+    }
+
+    /// [`Self::apply`], with `unary` in the place of each operation on one value.
+    pub(super) fn apply_with<'g>(
+        &self,
+        graph: &'g Graph,
+        arguments: &[Expr<'g>],
+        mut unary: impl FnMut(Unary, Expr<'g>) -> Expr<'g>,
+    ) -> Vec<Expr<'g>> {
         let mut values: Vec<Expr<'g>> = Vec::with_capacity(self.nodes.len());
         for &node in &self.nodes {
             let value = |id: Id| values[id as usize];
             values.push(match node {
                 Node::Input(i) => arguments[i as usize],
                 Node::Constant(_) => graph.intern(node),
-                Node::Unary(operation, a) => value(a).unary(operation),
+                Node::Unary(operation, a) => unary(operation, value(a)),
                 Node::Binary(operation, a, b) => value(a).binary(operation, value(b)),
                 Node::Select(a, b, c) => value(a).select(value(b), value(c)),
             });
@@ -128,12 +138,18 @@ impl Function {
         moving
     }
 
+    /// A comparison of held values chooses between two forms of one smooth function.
+    fn is_seamless(&self, node: Node) -> bool {
+        node.operands().any(|id| matches!(self.nodes[id as usize], Node::Unary(Unary::Hold, _)))
+    }
+
     /// Whether the outputs can have a kink or a jump as the first `inputs` inputs move.
     pub fn has_breaks(&self, inputs: usize) -> bool {
         let moving = self.moving(|input| input < inputs);
         self.nodes.iter().zip(moving).any(|(node, moving)| {
             use Binary::{Atan2, Equal, Less, LessEqual};
             moving
+                && !self.is_seamless(*node)
                 && matches!(
                     node,
                     Node::Unary(Unary::Abs | Unary::Floor, _)
@@ -150,7 +166,9 @@ impl Function {
         for (&node, moving) in self.nodes.iter().zip(self.moving(|i| i == input)) {
             match node {
                 Node::Unary(Unary::Abs, a) if moving => switches.outputs.push(a),
-                Node::Binary(Less | LessEqual | Equal, a, b) if moving => {
+                Node::Binary(Less | LessEqual | Equal, a, b)
+                    if moving && !self.is_seamless(node) =>
+                {
                     switches.outputs.push(switches.nodes.len() as Id);
                     switches.nodes.push(Node::Binary(Sub, a, b));
                 }

@@ -179,7 +179,9 @@ impl<'g> Expr<'g> {
             "heaviside" => a.equals(0.0).select(b, a.exceeds(0.0)),
             "hypot" => (a.square() + b.square()).sqrt(),
             "arctan2" => a.atan2(b),
-            "logaddexp" => a.less(b).select(b + (a - b).softplus(), a + (b - a).softplus()),
+            "logaddexp" => {
+                a.hold().less(b.hold()).select(b + (a - b).softplus(), a + (b - a).softplus())
+            }
             "less" => a.less(b),
             "less_equal" => a.at_most(b),
             "greater" => a.exceeds(b),

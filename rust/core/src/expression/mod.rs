@@ -5,6 +5,7 @@
 
 mod derivative;
 mod function;
+mod gamma_ratio;
 mod graph;
 mod library;
 mod matrix;

@@ -32,7 +32,6 @@ pub fn tolerantly(log_density: &Pointwise, points: &[f64], out: &mut [f64]) -> R
 pub struct SampleSpace<'a> {
     charted: Charted,
     log_density: Arc<Pointwise<'a>>,
-    has_breaks: bool,
 }
 
 impl<'a> SampleSpace<'a> {
@@ -45,7 +44,7 @@ impl<'a> SampleSpace<'a> {
             support.iter().map(domain).collect(),
             vec!["the observation".into(); support.len()],
         )?;
-        Ok(Self { charted: Charted::new(space)?, log_density, has_breaks: false })
+        Ok(Self { charted: Charted::new(space)?, log_density })
     }
 
     /// The observations at some points, one after another, and the log Jacobian at each.
@@ -73,7 +72,7 @@ impl LogDensity for SampleSpace<'_> {
     }
 
     fn has_breaks(&self) -> bool {
-        self.has_breaks
+        false
     }
 }
 
@@ -113,20 +112,10 @@ impl Numeric {
         tolerance: f64,
         log_density: Arc<Pointwise<'static>>,
     ) -> Result<Self> {
-        Self::with_breaks(support, tolerance, false, log_density)
-    }
-
-    /// [`Self::new`], for a density that may have kinks or jumps.
-    pub fn with_breaks(
-        support: Support,
-        tolerance: f64,
-        has_breaks: bool,
-        log_density: Arc<Pointwise<'static>>,
-    ) -> Result<Self> {
         if support.is_discrete() {
             return Self::discrete(support.bounds(), tolerance, &*log_density);
         }
-        let density = SampleSpace { has_breaks, ..SampleSpace::new(&[support], log_density)? };
+        let density = SampleSpace::new(&[support], log_density)?;
         let Some(survey) = Survey::new(&density, vec![])? else {
             fail!(Invalid, "the density is zero wherever it was tried")
         };

@@ -98,6 +98,17 @@ pub fn long_dot(a: &[f64], b: &[f64]) -> f64 {
     })
 }
 
+/// The sum of a vector that is long enough to repay SIMD.
+pub fn long_sum(values: &[f64]) -> f64 {
+    crate::vectorized!(simd => {
+        let mut sum = V::splat(simd, 0.0);
+        for chunk in values.chunks(LANES) {
+            sum += load(simd, chunk, 0.0);
+        }
+        sum.reduce_sum()
+    })
+}
+
 #[inline]
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::likelihood::Likelihood;
 use super::projector::Projector;
-use super::solver::Target;
+use super::target::{Target, out_of_reach};
+use crate::Result;
 use crate::curved::{Curved, PriorOnly};
 use crate::interface::{Bayes, Options, Posterior, Prior, Statistic};
-use crate::{Error, Result};
 
 pub struct BoundedBayes {
     projector: Arc<dyn Projector>,
@@ -35,13 +35,15 @@ impl Bayes for BoundedBayes {
         options: &Options,
     ) -> Result<Arc<dyn Posterior>> {
         let charted = self.prior.charted().clone();
-        // All members share one support, so any of them shows whether the box is out of reach.
-        let target = Target::of(&bounds.summary, self.projector.statistic().outputs());
-        let plain = charted.point(&vec![0.1; charted.axes.len()]);
-        if let Err(error @ Error::Infeasible(_)) = self.projector.divergence(target, &plain) {
-            return Err(error);
+        let size = self.projector.statistic().outputs();
+        if !self.projector.reaches(Target::of(&bounds.summary, size)) {
+            return Err(out_of_reach());
         }
-        let likelihood = Arc::new(Likelihood::new(self.projector.clone(), bounds, charted));
+        let projector = self.projector.clone();
+        let term = move |u: &[f64]| {
+            Ok(-bounds.n * projector.divergence(Target::of(&bounds.summary, size), u)?)
+        };
+        let likelihood = Arc::new(Likelihood::new(term, vec![], charted));
         let kept = likelihood.clone();
         Ok(Arc::new(
             self.prior

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use super::bounded::BoundedBayes;
 use super::projector::Projector;
-use super::solver::{Moments, Solver, Target, Tiltable};
+use super::solver::{Effort, Moments, Solver, Tiltable};
+use super::target::Target;
 use crate::curved::Curved;
 use crate::expression::{Function, Tape};
 use crate::interface::{Bayes, Prior, Support};
 use crate::numerics::small::dot;
-use crate::space::Space;
-use crate::{Result, require};
+use crate::space::{Charted, Space};
+use crate::{Error, Result, require};
 
 /// The most entries of a statistic that is given by bounds.
 const MAX_SIZE: usize = 64;
@@ -153,7 +154,14 @@ impl Projector for FamilyProjector {
             .find(|shift| shift.iter().all(|entry| entry.is_finite()))
             .unwrap_or_else(|| vec![0.0; eta.len()]);
         let mut member = TiltedMember { tilt: &self.tilt, base: &base, origin: &origin };
-        Solver::default().solve(&mut member, target, &mut multipliers)
+        Solver::new(Effort::Once).solve(&mut member, target, &mut multipliers)
+    }
+
+    /// All members but those on the family's boundary share one support.
+    fn reaches(&self, target: Target) -> bool {
+        let plain = Charted::new(self.space().clone())
+            .map(|charted| charted.point(&vec![0.1; charted.axes.len()]));
+        !matches!(plain.and_then(|u| self.divergence(target, &u)), Err(Error::Infeasible(_)))
     }
 
     fn margins(&self, target: Target, u: &[f64]) -> Result<Vec<f64>> {

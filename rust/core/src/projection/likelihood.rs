@@ -1,27 +1,49 @@
 //! exp(-n D) in the place of a likelihood, as the integrators see it.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::projector::Projector;
-use super::solver::Target;
 use crate::expression::Columns;
 use crate::inference::ParameterPosterior;
-use crate::integration::{Integral, LogDensity, Mode, Survey, Table, axis_grid, spread_points};
-use crate::interface::{Options, Statistic};
+use crate::integration::{Climb, Integral, LogDensity, Mode, Survey, axis_grid, spread_points};
+use crate::interface::Options;
 use crate::numerics::{small, threads};
 use crate::space::Charted;
 use crate::{Error, Result};
 
-/// Points that a thread takes at a time.
-const SHARE: usize = 4;
-/// A node with this much weight shows that the posterior reaches it.
-const REACHED: f64 = 1e-10;
+/// How far below the mode, in logarithms, a density no longer counts.
+const NEGLIGIBLE: f64 = 21.0;
+
+/// The squared distance, in standard deviations, within which a node speaks for a point.
+const NEAR: f64 = 100.0;
 
 type Failures = Vec<(Vec<f64>, Error)>;
 
+/// The log likelihood of the flat parameter vector. It may remember its last point, to start from.
+pub trait Term: FnMut(&[f64]) -> Result<f64> + Send + Sync {
+    fn fork(&self) -> Box<dyn Term>;
+}
+
+impl<F: FnMut(&[f64]) -> Result<f64> + Clone + Send + Sync + 'static> Term for F {
+    fn fork(&self) -> Box<dyn Term> {
+        Box::new(self.clone())
+    }
+}
+
+/// How many of some points are taken in a row, each starting from the last. It depends on their
+/// number alone, so the results do not depend on the threads.
+pub fn run_length(points: usize) -> usize {
+    points.div_ceil(2).clamp(8, 16)
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 pub struct Likelihood {
-    projector: Arc<dyn Projector>,
-    statistic: Statistic,
+    /// Each run of points starts from a copy of this.
+    term: Mutex<Arc<dyn Term>>,
+    /// Points near which the mode is expected.
+    landmarks: Vec<Vec<f64>>,
     charted: Arc<Charted>,
     /// The points where a term could not be found, until the integral has been checked. A search of
     /// the whole domain meets members that doubles cannot resolve, so a failure need not matter.
@@ -29,42 +51,44 @@ pub struct Likelihood {
 }
 
 impl Likelihood {
-    pub fn new(projector: Arc<dyn Projector>, statistic: Statistic, charted: Arc<Charted>) -> Self {
-        Self { projector, statistic, charted, failures: Mutex::new(Some(Vec::new())) }
+    pub fn new(term: impl Term + 'static, landmarks: Vec<Vec<f64>>, charted: Arc<Charted>) -> Self {
+        let (term, failures) = (Arc::new(term), Mutex::new(Some(Vec::new())));
+        Self { term: Mutex::new(term), landmarks, charted, failures }
     }
 
-    fn target(&self) -> Target<'_> {
-        Target::of(&self.statistic.summary, self.projector.statistic().outputs())
+    /// Makes a peak the point that later runs start from, if it has a value. Its surroundings are
+    /// visited first, so that what the term remembers serves those too.
+    pub fn settle(&self, mode: &Mode) {
+        let mut term = (**lock(&self.term)).fork();
+        for step in mode.basis.chunks(mode.x.len()).filter(|_| mode.value.is_finite()) {
+            for reach in [-4.0, 4.0] {
+                let x: Vec<f64> =
+                    mode.x.iter().zip(step).map(|(x, step)| x + reach * step).collect();
+                term(&self.charted.point(&x)).ok();
+            }
+        }
+        // The second visit takes up any refinement that the first made.
+        if (0..2).all(|_| term(&self.charted.point(&mode.x)).is_ok()) {
+            *lock(&self.term) = term.into();
+        }
     }
 
-    /// Adds -n D at points of the chart.
+    /// Adds the log likelihood at points of the chart, wherever the density is not yet zero.
     pub fn add(&self, points: Columns, out: &mut [f64]) -> Result<()> {
-        let target = self.target();
-        self.add_term(
-            points,
-            out,
-            |u| Ok(-self.statistic.n * self.projector.divergence(target, u)?),
-        )
-    }
-
-    /// Adds a function of the flat parameter vector, wherever the density is not yet zero.
-    pub fn add_term(
-        &self,
-        points: Columns,
-        out: &mut [f64],
-        term: impl Fn(&[f64]) -> Result<f64> + Sync,
-    ) -> Result<()> {
-        threads::for_each(out.chunks_mut(SHARE).enumerate(), |(part, out)| {
-            for (at, out) in (part * SHARE..).zip(out).filter(|(_, out)| out.is_finite()) {
+        let (start, length) = (lock(&self.term).clone(), run_length(out.len()));
+        threads::for_each(out.chunks_mut(length).enumerate(), |(run, out)| {
+            let mut term = (*start).fork();
+            for (at, out) in (run * length..).zip(out).filter(|(_, out)| out.is_finite()) {
                 let x: Vec<f64> = (0..self.charted.axes.len()).map(|k| points.get(at, k)).collect();
                 *out += match term(&self.charted.point(&x)) {
                     Ok(value) => value,
                     Err(Error::Interrupted) => return Err(Error::Interrupted),
                     Err(error) => {
                         let is_zero = matches!(error, Error::Infeasible(_));
-                        self.record()
-                            .iter_mut()
-                            .for_each(|all| all.push((x.clone(), error.clone())));
+                        if let Some(all) = &mut *lock(&self.failures) {
+                            all.push((x, error));
+                        }
+                        term = (*start).fork();
                         if is_zero { f64::NEG_INFINITY } else { f64::NAN }
                     }
                 };
@@ -73,25 +97,18 @@ impl Likelihood {
         })
     }
 
-    fn record(&self) -> std::sync::MutexGuard<'_, Option<Failures>> {
-        self.failures.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// The failure at the plainest point among those that count.
-    fn failure(&self, counts: impl Fn(&[f64], &Error) -> bool) -> Option<Error> {
-        let record = self.record();
+    /// Of some failures, that at the plainest point.
+    fn plainest<'a>(&self, failures: impl Iterator<Item = &'a (Vec<f64>, Error)>) -> Option<Error> {
         let size = |x: &[f64]| small::dot(x, x);
-        let (x, error) = record.iter().flatten().filter(|(x, error)| counts(x, error)).min_by(
-            |(a, _), (b, _)| {
-                size(a).total_cmp(&size(b)).then(a.partial_cmp(b).unwrap_or(0.cmp(&0)))
-            },
-        )?;
+        let (x, error) = failures.min_by(|(a, _), (b, _)| {
+            size(a).total_cmp(&size(b)).then(a.partial_cmp(b).unwrap_or(0.cmp(&0)))
+        })?;
         Some(error.clone().within(format_args!("at u = {:?}", self.charted.point(x))))
     }
 
     /// Why a search found no point with any density.
     pub fn why_nowhere(&self) -> Error {
-        self.failure(|_, _| true).unwrap_or_else(|| {
+        self.plainest(lock(&self.failures).iter().flatten()).unwrap_or_else(|| {
             Error::Invalid(
                 "the posterior is zero wherever it was tried; check the prior, or give start="
                     .into(),
@@ -102,22 +119,29 @@ impl Likelihood {
     /// The best of a few points, which spares the search from trying thousands.
     pub fn hints(&self, density: &dyn LogDensity, start: Option<&[f64]>) -> Result<Vec<Mode>> {
         let (axes, space) = (density.axes(), &self.charted.space);
-        let landmarks = self.projector.landmarks(self.target())?;
         let known = start
             .into_iter()
-            .chain(landmarks.iter().map(Vec::as_slice))
+            .chain(self.landmarks.iter().map(Vec::as_slice))
             .flat_map(|u| space.coordinates(u));
         let spread = |count| small::transposed(&spread_points(axes, count), axes.len());
         let wide = if axes.len() == 1 { axis_grid(&axes[0], 0) } else { spread(128) };
-        for points in [known.chain(spread(16)).collect(), wide] {
+        // A single axis is scanned in any case, so one hint is enough.
+        let (few, kept) = if axes.len() == 1 { (2, 1) } else { (16, 3) };
+        for points in [known.chain(spread(few)).collect(), wide] {
             let mut values = vec![0.0; points.len() / axes.len()];
             density.evaluate(&small::transposed(&points, values.len()), &mut values)?;
             let guess = |(x, value): (&[f64], f64)| Mode { value, ..Mode::guess(axes, x.to_vec()) };
             let mut hints: Vec<Mode> = points.chunks(axes.len()).zip(values).map(guess).collect();
             hints.retain(|hint| hint.value.is_finite());
             hints.sort_by(|a, b| b.value.total_cmp(&a.value));
-            hints.truncate(3);
-            if !hints.is_empty() {
+            hints.truncate(kept);
+            if let Some(best) = hints.first_mut() {
+                self.settle(&Mode::guess(axes, best.x.clone()));
+                let climb = Climb { precision: 0.2, ..Climb::default() };
+                if let Some(mode) = climb.run(density, best.clone())? {
+                    self.settle(&mode);
+                    *best = Mode { value: f64::NEG_INFINITY, ..mode };
+                }
                 hints.extend(start.map(|u| Mode::guess(axes, space.coordinates(u))));
                 return Ok(hints);
             }
@@ -125,19 +149,40 @@ impl Likelihood {
         Err(self.why_nowhere())
     }
 
-    /// Fails if a term is unknown between these corners, where the density was taken to be zero.
-    pub fn check_between(&self, corners: &[(f64, f64)]) -> Result<()> {
-        let is_near = |x: &[f64], error: &Error| {
-            let within = |(x, &(least, most)): (&f64, _)| (least..=most).contains(x);
-            !matches!(error, Error::Infeasible(_)) && x.iter().zip(corners).all(within)
+    /// Fails if a term is unknown within so many standard deviations of a mode.
+    pub fn check_around(&self, mode: &Mode, reach: f64) -> Result<()> {
+        let counts = |(x, error): &&(Vec<f64>, Error)| {
+            !matches!(error, Error::Infeasible(_)) && mode.distance(&self.charted.axes, x) <= reach
         };
-        self.failure(is_near).map_or(Ok(()), Err)
+        self.plainest(lock(&self.failures).iter().flatten().filter(counts)).map_or(Ok(()), Err)
     }
 
-    /// [`Self::check_between`] the ends of a few standard deviations about a mode.
-    pub fn check_around(&self, mode: &Mode) -> Result<()> {
-        let reach = |k| (mode.x[k] - 4.0 * mode.spread(k), mode.x[k] + 4.0 * mode.spread(k));
-        self.check_between(&(0..mode.x.len()).map(reach).collect::<Vec<_>>())
+    /// Fails if the density was taken to be zero, for want of a term, beside a node where it matters.
+    fn check_among(&self, density: &dyn LogDensity, integral: &Integral) -> Result<()> {
+        let Some(failures) = lock(&self.failures).take() else { return Ok(()) };
+        let (table, best) = (&integral.table, &integral.survey.modes[0]);
+        let (dim, axes, mut near) = (table.dim(), density.axes(), Failures::new());
+        let spreads: Vec<f64> = (0..dim).map(|k| best.spread(k)).collect();
+        let runs = table.map_runs(|points, weights| {
+            let rows = small::transposed(points, dim);
+            let nodes = rows.chunks(dim).zip(weights).filter(|(_, weight)| **weight > 0.0);
+            Ok(nodes.flat_map(|(node, _)| node).copied().collect::<Vec<_>>())
+        })?;
+        for (x, error) in failures.into_iter().filter(|f| !matches!(f.1, Error::Infeasible(_))) {
+            threads::checkpoint()?;
+            let distance = |node: &[f64]| {
+                (0..dim).map(|k| (axes[k].offset(node[k], x[k]) / spreads[k]).powi(2)).sum::<f64>()
+            };
+            let nodes = runs.iter().flat_map(|run| run.chunks(dim)).map(|at| (distance(at), at));
+            let mut value = [f64::NEG_INFINITY];
+            if let Some((..NEAR, node)) = nodes.min_by(|a, b| a.0.total_cmp(&b.0)) {
+                density.evaluate(node, &mut value)?;
+            }
+            if value[0] > best.value - NEGLIGIBLE {
+                near.push((x, error));
+            }
+        }
+        self.plainest(near.iter()).map_or(Ok(()), Err)
     }
 
     /// Integrates a density of which this likelihood is a factor.
@@ -146,31 +191,13 @@ impl Likelihood {
         let hints = self.hints(density, options.start.as_deref())?;
         let survey = Survey::new(density, hints)?.ok_or_else(|| self.why_nowhere())?;
         let best = survey.modes[0].clone();
+        self.settle(&best);
         let integral = Integral::new(density, survey, scheme, accuracy).or_else(|error| {
             if error != Error::Interrupted {
-                self.check_around(&best)?;
+                self.check_around(&best, 4.0)?;
             }
             Err(error)
         })?;
-        self.check_between(&extent(&integral.table)?)?;
-        *self.record() = None;
-        Ok(integral)
+        self.check_among(density, &integral).map(|()| integral)
     }
-}
-
-/// For each axis, a little more than the range of the nodes that have weight.
-fn extent(table: &Table) -> Result<Vec<(f64, f64)>> {
-    let mut ranges: Vec<(f64, f64)> = table.centre.iter().map(|&x| (x, x)).collect();
-    for (points, weights) in
-        table.map_runs(|points, weights| Ok((points.to_vec(), weights.to_vec())))?
-    {
-        for ((least, most), column) in ranges.iter_mut().zip(points.chunks(weights.len())) {
-            for (&x, _) in column.iter().zip(&weights).filter(|(_, weight)| **weight > REACHED) {
-                (*least, *most) = (least.min(x), most.max(x));
-            }
-        }
-    }
-    let widened =
-        |(least, most): (f64, f64)| (least - 0.02 * (most - least), most + 0.02 * (most - least));
-    Ok(ranges.into_iter().map(widened).collect())
 }

@@ -1,12 +1,14 @@
 //! Models whose members can be projected onto a box of moments.
 
 use std::any::Any;
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use super::compressed::Compressed;
 use super::family::FamilyProjector;
+use super::likelihood::run_length;
 use super::regression::Slope;
-use super::solver::Target;
+use super::target::Target;
 use super::zeros::{crossings, sorted};
 use crate::closed_form::regression::LinearModel;
 use crate::curved::Curved;
@@ -28,6 +30,14 @@ pub trait Projector: Send + Sync {
 
     /// D(R || s_u), where R holds the distributions whose mean of h meets the target.
     fn divergence(&self, target: Target, u: &[f64]) -> Result<f64>;
+
+    /// The same at points that may lie close together.
+    fn divergences(&self, target: Target, points: &[Vec<f64>]) -> Vec<Result<f64>> {
+        points.iter().map(|u| self.divergence(target, u)).collect()
+    }
+
+    /// Whether any distribution on the support meets the target.
+    fn reaches(&self, target: Target) -> bool;
 
     /// Continuous functions of u. The divergence is zero where none of them is negative.
     fn margins(&self, target: Target, u: &[f64]) -> Result<Vec<f64>>;
@@ -60,6 +70,23 @@ pub fn projector(model: Arc<dyn Model>) -> Result<Arc<dyn Projector>> {
              NormalRegression(1, sigma=...) with a known sigma; this model needs its data"
         ),
     }
+}
+
+/// The divergence at each point. It is infinite where the member cannot be tilted to a target that
+/// other distributions meet, as when its support is smaller.
+pub fn divergences(
+    projector: &dyn Projector,
+    target: Target,
+    points: &[Vec<f64>],
+) -> Result<Vec<f64>> {
+    let runs: Vec<_> = points.chunks(run_length(points.len())).collect();
+    let found = threads::map(runs.len(), |run| Ok(projector.divergences(target, runs[run])))?;
+    let is_reached = LazyCell::new(|| projector.reaches(target));
+    let settled = |outcome| match outcome {
+        Err(Error::Infeasible(_)) if *is_reached => Ok(f64::INFINITY),
+        outcome => outcome,
+    };
+    found.into_iter().flatten().map(settled).collect()
 }
 
 /// Coordinates that cover the only axis, closest together around each landmark.

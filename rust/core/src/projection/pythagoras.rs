@@ -10,8 +10,8 @@ use std::f64::consts::TAU;
 use std::sync::Arc;
 
 use super::compressed::Compressed;
-use super::projector::{Projector, projector};
-use super::solver::Target;
+use super::projector::{divergences, projector};
+use super::target::Target;
 use crate::closed_form::regression::LinearModel;
 use crate::closed_form::spike::SpikedCovariance;
 use crate::closed_form::spike::scatter::Scatter;
@@ -20,6 +20,7 @@ use crate::curved::Curved;
 use crate::expression::Tape;
 use crate::interface::{Model, Statistic};
 use crate::numerics::small::dot;
+use crate::numerics::threads;
 use crate::{Error, Result, fail};
 
 /// The floor K(r : s^) and the divergence at a point. The floor is NaN if the statistic lacks its
@@ -49,17 +50,24 @@ impl<'a> Projection<'a> {
             location(model, normal.location, statistic)
         } else if let Some(model) = any.downcast_ref() {
             spike(model, statistic)
-        } else if let Some(compressed) = any.downcast_ref::<Compressed>() {
-            let target = Target::of(&statistic.summary, statistic.summary.len());
-            Box::new(move |u: &[f64]| Ok((f64::NAN, compressed.divergence(target, u)?)))
         } else {
             fail!(Invalid, "this model has no projection");
         };
         Ok(Self { model, statistic, split })
     }
 
-    pub fn divergence(&self, u: &[f64]) -> Result<f64> {
-        Ok((self.split)(u)?.1.max(0.0))
+    /// The divergence of one data set at each point.
+    pub fn divergences(
+        model: &Arc<dyn Model>,
+        statistic: &Statistic,
+        points: &[Vec<f64>],
+    ) -> Result<Vec<f64>> {
+        if let Some(compressed) = (&**model as &dyn Any).downcast_ref::<Compressed>() {
+            let target = Target::of(&statistic.summary, compressed.size());
+            return divergences(compressed, target, points);
+        }
+        let split = Projection::new(model, statistic)?.split;
+        threads::map(points.len(), |k| Ok(split(&points[k])?.1.max(0.0)))
     }
 
     /// The inaccuracy, the floor, the divergence and the remainder.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::bounded::BoundedBayes;
 use super::projector::Projector;
-use super::solver::Target;
+use super::target::Target;
 use crate::curved::Curved;
 use crate::expression::Function;
 use crate::families::{Compiled, Normal};
@@ -67,6 +67,10 @@ impl Projector for Slope {
         };
         let r = (c / u[0]).abs().clamp(least, most);
         Ok((u[0] * r - c).powi(2) / r / (2.0 * self.variance))
+    }
+
+    fn reaches(&self, target: Target) -> bool {
+        squares(target).is_ok()
     }
 
     fn margins(&self, target: Target, u: &[f64]) -> Result<Vec<f64>> {

@@ -8,7 +8,9 @@
 //! On the boundary of what the base can reach, the maximum is approached as lambda runs off, and
 //! the iteration follows it until the moments are met.
 
+use super::progress::Progress;
 use super::step::Step;
+use super::target::{Interval, Target, out_of_reach};
 use crate::numerics::triangle::dot;
 use crate::{Error, Result, fail, require};
 
@@ -16,6 +18,7 @@ use crate::{Error, Result, fail, require};
 const TOLERANCE: f64 = 1e-12;
 /// Where huge multipliers blur the weights by more, that blur is the tolerance, up to this.
 const HIGHEST_FLOOR: f64 = 1e-8;
+const HASTY_FLOOR: f64 = 1e-11;
 /// The most that the divergences of the primal and the dual may then differ, relative to 1 + D.
 const DUALITY_GAP: f64 = 1e-9;
 /// A target that is out of reach may be so by rounding alone. It is tried again with this much room,
@@ -26,7 +29,8 @@ const FRAGILE: f64 = 1e-4;
 /// Past this divergence, or this many iterations, the target is suspected of being out of reach.
 const SUSPECT_DIVERGENCE: f64 = 100.0;
 const SUSPECT_ITERATIONS: usize = 30;
-const MAX_ITERATIONS: usize = 300;
+/// Far past this, rounding leaves nothing of the weights.
+const GREATEST_DIVERGENCE: f64 = 1e14;
 /// After a step this short, in standard deviations, the old covariance serves for another.
 const SHORT_STEP: f64 = 2e-4;
 /// Newton steps that are taken at once on the way to a boundary.
@@ -67,79 +71,23 @@ pub trait Tiltable {
     fn reach(&mut self, direction: &[f64]) -> Result<f64>;
 }
 
-/// Bounds on the mean of h. They may be equal, or infinite on their own side.
-#[derive(Clone, Copy)]
-pub struct Target<'a> {
-    pub lower: &'a [f64],
-    pub upper: &'a [f64],
-}
-
-impl<'a> Target<'a> {
-    /// From a mean of this size, or from lower bounds and then upper ones.
-    pub fn of(summary: &'a [f64], size: usize) -> Self {
-        Self { lower: &summary[..size], upper: &summary[summary.len() - size..] }
-    }
-
-    pub fn is_exact(self) -> bool {
-        self.lower == self.upper
-    }
-
-    /// The point of the box that is nearest to `mean`.
-    pub fn nearest(self, mean: &[f64]) -> Vec<f64> {
-        mean.iter().enumerate().map(|(j, x)| x.max(self.lower[j]).min(self.upper[j])).collect()
-    }
-
-    /// How far `mean` lies inside each face of the box.
-    pub fn margins(self, mean: &[f64]) -> Vec<f64> {
-        mean.iter().enumerate().flat_map(|(j, x)| [x - self.lower[j], self.upper[j] - x]).collect()
-    }
-
-    pub fn check(self, size: usize) -> Result<()> {
-        require!(
-            self.lower.len() == size && self.upper.len() == size,
-            "the target must have an entry for each of the {size} moments"
-        );
-        for (j, (&lower, &upper)) in self.lower.iter().zip(self.upper).enumerate() {
-            require!(
-                lower <= upper && lower < f64::INFINITY && upper > f64::NEG_INFINITY,
-                "entry {j} of the target, from {lower} to {upper}, holds no finite number"
-            );
-        }
-        Ok(())
-    }
-}
-
-/// The bounds on one moment, measured from the origin.
-#[derive(Clone, Copy)]
-pub(super) struct Interval {
-    pub lower: f64,
-    pub upper: f64,
-}
-
-impl Interval {
-    /// The bound that a multiplier of this sign holds the moment to, or else the nearest point.
-    pub fn aim(self, multiplier: f64, mean: f64) -> f64 {
-        match multiplier {
-            0.0 => mean.max(self.lower).min(self.upper),
-            _ if multiplier > 0.0 => self.lower,
-            _ => self.upper,
-        }
-    }
-
-    /// The least value of multiplier x for x in the interval.
-    fn support(self, multiplier: f64) -> f64 {
-        multiplier * self.aim(multiplier, 0.0)
-    }
-
-    /// The multiplier, or zero if it pulls towards a bound that is infinite.
-    fn allowed(self, multiplier: f64) -> f64 {
-        if self.support(multiplier).is_finite() { multiplier } else { 0.0 }
-    }
+/// How long to try, which depends on what else the caller can do.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Effort {
+    /// Only to the full tolerance, and for a few steps.
+    Hasty,
+    /// Without a second attempt at what did not converge.
+    Once,
+    #[default]
+    Full,
 }
 
 /// Working space, which many projections can share.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Solver {
+    effort: Effort,
+    /// Calls of [`Tiltable::moments`] that are left to this attempt.
+    budget: usize,
     bounds: Vec<Interval>,
     moments: Moments,
     step: Step,
@@ -151,6 +99,10 @@ pub struct Solver {
 }
 
 impl Solver {
+    pub fn new(effort: Effort) -> Self {
+        Self { effort, ..Self::default() }
+    }
+
     /// The divergence of the projection from the base. `multipliers` holds a start, such as zeros
     /// or the answer to a nearby problem, and receives the answer. The last call of
     /// [`Tiltable::moments`] is at that answer.
@@ -175,7 +127,8 @@ impl Solver {
         let pull: f64 = pulls.map(|((b, &m), origin)| (m * (origin + b.aim(m, 0.0))).abs()).sum();
         let mut is_fragile = outcome.is_ok() && f64::EPSILON * pull > FRAGILE;
         for rounding in ROUNDING {
-            let has_failed = matches!(outcome, Err(Error::Infeasible(_) | Error::Convergence(_)));
+            let has_failed = matches!(outcome, Err(Error::Infeasible(_)))
+                || (matches!(outcome, Err(Error::Convergence(_))) && self.effort != Effort::Once);
             if !(has_failed || std::mem::take(&mut is_fragile)) {
                 break;
             }
@@ -185,6 +138,13 @@ impl Solver {
             outcome = self.check_direction(base).and_then(|()| self.maximize(base, multipliers));
         }
         outcome
+    }
+
+    /// Changes the last answer's multipliers into a start for a nearby base, which moves the tilted
+    /// mean by `shifts`.
+    pub fn anticipate(&mut self, shifts: &[f64], multipliers: &mut [f64]) {
+        self.step.find(&self.moments, shifts, &self.bounds, multipliers);
+        multipliers.iter_mut().zip(self.step.change()).for_each(|(m, change)| *m += change);
     }
 
     /// The mean of h - origin under the last projection.
@@ -220,15 +180,36 @@ impl Solver {
 
         let (mut last_decrement, mut was_short) = (f64::INFINITY, false);
         let mut long_stride = STRIDE;
-        for iteration in 0..MAX_ITERATIONS + 2 * multipliers.len() {
+        let mut progress = Progress::default();
+        let is_hasty = self.effort == Effort::Hasty;
+        self.budget = 4 * multipliers.len()
+            + match self.effort {
+                Effort::Hasty => 60,
+                Effort::Once => 400,
+                Effort::Full => 1500,
+            };
+        for iteration in 0.. {
             let divergence = self.support(multipliers) - self.moments.log_normalizer;
-            if self.is_solved(multipliers, divergence) {
-                let is_tilted = multipliers.iter().any(|&m| m != 0.0);
-                return Ok(if is_tilted { divergence.max(0.0) } else { 0.0 });
+            let floor = if is_hasty { HASTY_FLOOR } else { HIGHEST_FLOOR };
+            let floor = floor.min(f64::EPSILON * self.exponent_size(multipliers));
+            if let Some(divergence) = self.solution(multipliers, floor) {
+                return Ok(divergence);
             }
-            self.step.find(&self.moments, &self.bounds, multipliers);
+            self.step.find(&self.moments, &[], &self.bounds, multipliers);
             let decrement = self.gain(multipliers);
             let ratio = decrement / last_decrement;
+            let volume =
+                (0..multipliers.len()).map(|j| self.moments.square(j).max(1e-300).ln()).sum();
+            if self.budget == 0
+                || divergence > GREATEST_DIVERGENCE
+                || progress.has_stalled(
+                    divergence,
+                    self.noise(multipliers),
+                    [decrement.ln(), volume],
+                )
+            {
+                break;
+            }
             if divergence > SUSPECT_DIVERGENCE || iteration > SUSPECT_ITERATIONS {
                 self.check_reach(base, multipliers)?;
             }
@@ -248,9 +229,17 @@ impl Solver {
             }
             multipliers.copy_from_slice(&self.trial);
             std::mem::swap(&mut self.moments, &mut self.trial_moments);
+            if strode {
+                progress.stalls = 0;
+            }
             last_decrement = if strode { f64::INFINITY } else { decrement };
         }
         self.check_reach(base, multipliers)?;
+        // The base's own rounding may be what stopped it.
+        if let Some(divergence) = self.solution(multipliers, HIGHEST_FLOOR).filter(|_| !is_hasty) {
+            base.moments(multipliers, true, &mut self.moments)?;
+            return Ok(divergence);
+        }
         fail!(
             Convergence,
             "the tilt did not meet the target; it may lie just outside what the statistic can \
@@ -263,17 +252,28 @@ impl Solver {
         multipliers.iter().enumerate().map(|(j, m)| m.abs() * self.moments.square(j).sqrt()).sum()
     }
 
-    fn is_solved(&self, multipliers: &[f64], divergence: f64) -> bool {
-        let floor = (f64::EPSILON * self.exponent_size(multipliers)).min(HIGHEST_FLOOR);
+    /// A bound on the rounding error of the dual.
+    fn noise(&self, multipliers: &[f64]) -> f64 {
+        1e-14 * (1.0 + self.moments.log_normalizer.abs() + self.exponent_size(multipliers))
+    }
+
+    /// The divergence, if the moments are met to the tolerance or to a higher `floor`.
+    fn solution(&self, multipliers: &[f64], floor: f64) -> Option<f64> {
+        let divergence = self.support(multipliers) - self.moments.log_normalizer;
+        // Far into the base's tail, its log weights are as large as the divergence, and as blurred.
+        // A residual costs only its square.
+        let blur = (4.0 * f64::EPSILON * divergence).min(1e-2);
         let mut gap = 0.0;
         for (j, (&multiplier, &mean)) in multipliers.iter().zip(self.mean()).enumerate() {
             let residual = mean - self.bounds[j].aim(multiplier, mean);
-            if residual.abs() > TOLERANCE.max(floor) * self.moments.square(j).sqrt() {
-                return false;
+            if residual.abs() > TOLERANCE.max(floor).max(blur) * self.moments.square(j).sqrt() {
+                return None;
             }
             gap += multiplier * residual;
         }
-        gap.abs() <= DUALITY_GAP.max(100.0 * floor) * (1.0 + divergence.abs())
+        let is_tilted = multipliers.iter().any(|&m| m != 0.0);
+        (gap.abs() <= DUALITY_GAP.max(100.0 * floor) * (1.0 + divergence.abs()))
+            .then_some(if is_tilted { divergence.max(0.0) } else { 0.0 })
     }
 
     /// When the target is out of reach, the multipliers run off in a direction that proves it.
@@ -293,11 +293,7 @@ impl Solver {
         {
             return Ok(());
         }
-        fail!(
-            Infeasible,
-            "no distribution on this support has these moments: the target lies outside the \
-             convex hull of h; move the target, or widen it with Bounds"
-        )
+        Err(out_of_reach())
     }
 
     /// The rise of the dual over the whole step, if psi were linear. Each moment is taken on its
@@ -320,6 +316,7 @@ impl Solver {
         length: f64,
         covariance: bool,
     ) -> Result<(f64, f64)> {
+        self.budget = self.budget.saturating_sub(1);
         let change = self.step.change();
         self.trial.clear();
         self.trial.extend(multipliers.iter().zip(change).map(|(m, d)| m + length * d));
@@ -351,8 +348,7 @@ impl Solver {
         gain: f64,
         covariance: bool,
     ) -> Result<bool> {
-        let size = 1.0 + self.moments.log_normalizer.abs() + self.exponent_size(multipliers);
-        let noise = 1e-14 * size;
+        let noise = self.noise(multipliers);
         let mut length = 1.0;
         for attempt in 0..100 {
             let (rise, fall) = self.visit(base, multipliers, length, covariance || attempt > 0)?;

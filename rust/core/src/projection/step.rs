@@ -3,14 +3,15 @@
 //! An active-set method. A moment is either held at one of its bounds, by a multiplier of the
 //! matching sign, or free, with a multiplier of zero.
 
-use super::solver::{Interval, Moments};
+use super::solver::Moments;
+use super::target::Interval;
 use crate::numerics::triangle::Triangle;
 
 /// The share of a second moment that is added to its variance: a little more than its rounding
 /// error. It leaves the fixed point alone, and gives dependent moments a step.
 const DAMPING: f64 = 1e-14;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Step {
     change: Vec<f64>,
     /// The held moments, each with the sign of its multiplier.
@@ -28,11 +29,19 @@ impl Step {
         &self.change
     }
 
-    pub fn find(&mut self, moments: &Moments, bounds: &[Interval], multipliers: &[f64]) {
+    /// The means are taken to lie `shifts` from those in `moments`, if any are given.
+    pub fn find(
+        &mut self,
+        moments: &Moments,
+        shifts: &[f64],
+        bounds: &[Interval],
+        multipliers: &[f64],
+    ) {
         let size = bounds.len();
         self.change.clear();
         self.change.resize(size, 0.0);
         self.predicted.clone_from(&moments.mean);
+        self.predicted.iter_mut().zip(shifts).for_each(|(mean, shift)| *mean += shift);
         self.damping.clear();
         self.held.clear();
         for (j, (&mean, &multiplier)) in moments.mean.iter().zip(multipliers).enumerate() {

@@ -1,7 +1,9 @@
 //! Tilting a weighted sample to given moments.
 
 use super::atoms::Atoms;
-use super::solver::{Solver, Target};
+use super::solver::{Effort, Solver};
+use super::target::Target;
+use super::whitened::tilt_whitened;
 use crate::interface::Data;
 use crate::numerics::elementary::{ln, log_sum_exp};
 use crate::numerics::simd::map;
@@ -44,16 +46,26 @@ pub fn tilt(h: &[f64], weights: Option<&[f64]>, target: Target, out: &mut [f64])
     let log_weights = log_weights.as_deref();
     let origin = origin(h, weights, target);
 
-    let mut solver = Solver::default();
+    let mut solver = Solver::new(Effort::Hasty);
     let mut multipliers = thinned_start(h, log_weights, &origin, target, &mut solver)?;
     let mut base = Atoms::new(h, log_weights, &origin, out);
     // A value that is not finite spoils the first sums, so h is only searched after a failure.
-    let divergence = solver.solve(&mut base, target, &mut multipliers).or_else(|error| {
-        if error != Error::Interrupted {
+    let divergence = match solver.solve(&mut base, target, &mut multipliers) {
+        Err(Error::Interrupted) => return Err(Error::Interrupted),
+        Err(error) => {
             explain(h, weights, target)?;
+            if !matches!(error, Error::Convergence(_)) {
+                return Err(error);
+            }
+            if let Some(found) = tilt_whitened(h, log_weights, target, &multipliers, out)? {
+                return Ok(found);
+            }
+            (solver, base) = (Solver::default(), Atoms::new(h, log_weights, &origin, out));
+            multipliers.fill(0.0);
+            solver.solve(&mut base, target, &mut multipliers)?
         }
-        Err(error)
-    })?;
+        Ok(divergence) => divergence,
+    };
     let mean = solver.mean().iter().zip(&origin).map(|(mean, origin)| mean + origin).collect();
     Ok(Tilt { multipliers, divergence, mean, effective_size: base.into_weights()?.recip() })
 }

@@ -3,13 +3,18 @@
 //! The member is tilted to s_u exp(lambda . h - psi), whose mean of h is the data's. The divergence
 //! of that tilt from s_u, times -n, takes the place of the log likelihood.
 
-mod density;
+mod cumulative;
+mod estimate;
+mod gauss;
 mod information;
+mod integrands;
+mod member;
 mod model;
 mod panels;
 mod peaks;
 mod posterior;
 mod predictive;
-mod quadrature;
+mod rule;
+mod tilting;
 
 pub use model::{Compressed, Compression};

@@ -1,18 +1,21 @@
-//! The model, its streaming statistic and its minimum-divergence estimate.
+//! The model, its streaming statistic and its likelihood.
 
 use std::sync::Arc;
 
-use super::density::{Piecewise, PointwiseDensity};
+use super::estimate::estimate;
+use super::integrands::Integrands;
+use super::member::Member;
 use super::posterior::CompressedBayes;
-use super::quadrature::{Integrands, Tilted};
+use super::rule::Rule;
+use super::tilting::Tilted;
 use crate::expression::{Columns, Function, Tape};
-use crate::families::{Numeric, Pointwise, weighted_sum};
-use crate::integration::{Axis, Climb, LogFunction, Mode, Summit, find_modes};
-use crate::interface::{Bayes, Data, Density, Model, Prior, Probability, Statistic, Support};
+use crate::families::weighted_sum;
+use crate::integration::Axis;
+use crate::interface::{Bayes, Data, Density, Model, Prior, Statistic, Support};
 use crate::numerics::threads;
 use crate::projection::likelihood::Likelihood;
 use crate::projection::{Projector, Target};
-use crate::space::{Charted, Space};
+use crate::space::{Charted, Domain, Placed, Space};
 use crate::{Error, Result, fail, require};
 
 /// The most entries of a statistic.
@@ -33,32 +36,38 @@ pub enum Compression {
 /// A clone shares everything, which lets a density or a likelihood keep its model.
 #[derive(Clone)]
 pub struct Compressed {
-    pub(super) space: Space,
+    pub(super) charted: Arc<Charted>,
     pub(super) support: Support,
     pub(super) integrands: Arc<Integrands>,
     /// Of an observation and then the flat parameter vector. Minus infinity outside the support.
     pub(super) log_density: Arc<Function>,
     /// The same, with observations as points.
     pub(super) by_observation: Arc<Tape>,
+    /// The log density on the charts of the support and of the space. There signs are known, so a
+    /// power of a positive number shows no kinks.
+    on_charts: Arc<Function>,
     h: Arc<Function>,
-    observe: Arc<Tape>,
+    pub(super) observe: Arc<Tape>,
     anchors: Vec<Vec<f64>>,
-    is_partition: bool,
-    /// Whether the density has kinks or jumps.
-    pub(super) has_breaks: bool,
 }
 
 impl Compression {
+    /// The edges that cut the support, if the statistic is of bins.
+    fn edges(&self, support: Support) -> Option<Vec<f64>> {
+        let (Self::Bins(edges), (lower, upper)) = (self, support.bounds()) else { return None };
+        let cuts = |&edge: &f64| {
+            lower < edge && (edge < upper || (edge == upper && support.is_discrete()))
+        };
+        Some(edges.iter().copied().filter(cuts).collect())
+    }
+
     fn function(&self, logpdf: &Function, support: Support) -> Result<Function> {
-        let (lower, upper) = support.bounds();
         Function::build(1, |graph, y| {
             Ok(match self {
                 Self::Function(h) => h.apply(graph, y),
-                Self::Bins(edges) => {
-                    let cuts = |&&edge: &&f64| {
-                        lower < edge && (edge < upper || (edge == upper && support.is_discrete()))
-                    };
-                    let below = edges.iter().filter(cuts).map(|&edge| y[0].less(edge));
+                Self::Bins(_) => {
+                    let edges = self.edges(support).into_iter().flatten();
+                    let below = edges.map(|edge| y[0].less(edge));
                     let below: Vec<_> = [graph.constant(0.0)]
                         .into_iter()
                         .chain(below)
@@ -96,6 +105,10 @@ impl Compressed {
         for (k, anchor) in anchors.iter().enumerate() {
             space.check(anchor).map_err(|error| error.within(format_args!("anchor {k}")))?;
         }
+        let logpdf = &match support {
+            Support::Integers(0.0.., f64::INFINITY) => logpdf.with_gamma_ratios()?,
+            _ => logpdf.clone(),
+        };
         let h = compression.function(logpdf, support)?;
         require!(
             (1..=MAX_SIZE).contains(&h.outputs()),
@@ -116,15 +129,25 @@ impl Compressed {
             ]);
             Ok(vec![inside.select(value, f64::NEG_INFINITY)])
         })?;
+        let on_charts = Function::build(1 + space.dim(), |graph, x| {
+            let y = if support.bounds().0 >= 0.0 { x[0].exp() } else { x[0] };
+            let mut u = space.chart(graph, &x[1..]).u;
+            for Placed { domain, entry, axis } in space.placed() {
+                if let Domain::Periodic { .. } = domain {
+                    u[entry] = x[1 + axis];
+                }
+            }
+            Ok(logpdf.apply(graph, &[vec![y], u].concat()))
+        })?;
+        let edges = compression.edges(support);
         Ok(Self {
-            integrands: Arc::new(Integrands::new(logpdf, &h, support, &anchors)?),
+            on_charts: Arc::new(on_charts),
+            integrands: Arc::new(Integrands::new(logpdf, &h, support, &anchors, edges.as_deref())?),
             by_observation: Arc::new(Tape::new(&log_density, 1)),
             log_density: Arc::new(log_density),
             observe: Arc::new(Tape::new(&h, 1)),
             h: Arc::new(h),
-            is_partition: matches!(compression, Compression::Bins(_)),
-            has_breaks: logpdf.has_breaks(logpdf.inputs()),
-            space,
+            charted: Arc::new(Charted::new(space)?),
             support,
             anchors,
         })
@@ -137,50 +160,53 @@ impl Compressed {
     /// The axes of a chart of this model's space, or of a part of it.
     pub(super) fn axes(&self, charted: &Charted) -> Vec<Axis> {
         let mut axes = charted.axes.clone();
-        for placed in charted.space.placed() {
-            axes[placed.axis].oscillates = self.log_density.oscillates_in(1 + placed.entry);
+        for (k, axis) in axes.iter_mut().enumerate() {
+            axis.oscillates = self.on_charts.oscillates_in(1 + k);
         }
         axes
     }
 
-    fn tilt(&self, target: Target, u: &[f64]) -> Result<Tilted> {
-        self.space.check(u)?;
-        self.integrands.rule(u)?.tilt(target, self.is_partition)
+    /// Whether the density has kinks or jumps.
+    pub(super) fn has_breaks(&self) -> bool {
+        self.on_charts.has_breaks(self.on_charts.inputs())
     }
 
-    pub(super) fn tails(&self, u: &[f64], y: f64) -> Result<Probability> {
-        self.support.settles(y).map_or_else(Ok, |y| self.integrands.tails(u, y))
+    pub(super) fn rule(&self, u: &[f64]) -> Result<Rule> {
+        Rule::new(&self.integrands, u)
     }
 
-    /// The density that a tape gives at this row.
-    fn pointwise(&self, tape: Arc<Tape>, row: Vec<f64>) -> Arc<dyn Density> {
-        let log_density: Arc<Pointwise> = Arc::new(move |points: &[f64], out: &mut [f64]| {
-            threads::for_each(points.chunks(PART).zip(out.chunks_mut(PART)), |(points, out)| {
-                tape.columns_into(Columns::by_item(points, 1), &row, out);
-                Ok(())
-            })
-        });
-        let (support, has_breaks, kept) = (self.support, self.has_breaks, log_density.clone());
-        PointwiseDensity::shared(support, log_density, move || {
-            Numeric::with_breaks(support, 0.0, has_breaks, kept.clone())
-        })
+    /// The tilt of the member at `u`, from that of a neighbour if there is one.
+    fn tilt(&self, neighbour: Option<Tilted>, target: Target, u: &[f64]) -> Result<Tilted> {
+        self.space().check(u)?;
+        match neighbour {
+            Some(neighbour) => neighbour.moved(target, u),
+            None => Tilted::new(&self.integrands, target, u),
+        }
     }
 
     /// The approximating family's member that meets the target, its multipliers and its divergence.
     pub fn tilted(&self, target: Target, u: &[f64]) -> Result<(Arc<dyn Density>, Vec<f64>, f64)> {
-        let Tilted { multipliers, origin, log_normalizer, divergence } = self.tilt(target, u)?;
-        let function = Function::build(1, |graph, y| {
-            let base = self.log_density.apply(graph, &[y, &graph.constants(u)].concat())[0];
-            let terms = self.h.apply(graph, y).into_iter().zip(&origin).zip(&multipliers);
-            let value = base + graph.sum(terms.map(|((h, &origin), &m)| (h - origin).absorb(m)))
-                - log_normalizer;
-            Ok(vec![value.less(f64::INFINITY).select(value, f64::NEG_INFINITY)])
-        })?;
-        let mut density = self.pointwise(Arc::new(Tape::new(&function, 1)), vec![]);
-        if self.h.has_breaks(1) && !self.support.is_discrete() {
-            density = Arc::new(Piecewise::new(density, &function)?);
-        }
-        Ok((density, multipliers, divergence))
+        let tilted = self.tilt(None, target, u)?;
+        let (multipliers, divergence) = (tilted.factor.multipliers.clone(), tilted.divergence);
+        Ok((Arc::new(Member::new(self, u, Some(tilted.into_rule()))), multipliers, divergence))
+    }
+
+    /// exp(-n D) on a chart. Jeffreys' density can go with it, since it shares the nodes.
+    pub(super) fn likelihood(
+        &self,
+        statistic: &Statistic,
+        charted: Arc<Charted>,
+        with_jeffreys: bool,
+    ) -> Result<Likelihood> {
+        let landmarks = self.landmarks(Target::of(&statistic.summary, self.size()))?;
+        let (shared, mut last) = (Arc::new((self.clone(), statistic.clone())), None);
+        let term = move |u: &[f64]| {
+            let (model, Statistic { n, summary, .. }) = &*shared;
+            let mut tilted = model.tilt(last.take(), Target::of(summary, model.size()), u)?;
+            let prior = if with_jeffreys { model.log_jeffreys(&mut tilted.rule)? } else { 0.0 };
+            Ok(prior - n * last.insert(tilted).divergence)
+        };
+        Ok(Likelihood::new(term, landmarks, charted))
     }
 
     /// The weighted sums of h over some rows.
@@ -233,10 +259,9 @@ impl Model for Compressed {
     }
 
     fn restore(&self, mean: &[f64], n: f64) -> Result<Statistic> {
-        let total: f64 = if self.is_partition { mean.iter().sum() } else { 1.0 };
-        if self.is_partition
-            && (mean.iter().any(|&share| share < 0.0) || (total - 1.0).abs() > 1e-9)
-        {
+        let is_partition = self.integrands.edges.is_some();
+        let total: f64 = if is_partition { mean.iter().sum() } else { 1.0 };
+        if is_partition && (mean.iter().any(|&share| share < 0.0) || (total - 1.0).abs() > 1e-9) {
             fail!(
                 Infeasible,
                 "the shares of the bins must not be negative and must sum to 1, but are {mean:?}"
@@ -264,36 +289,7 @@ impl Model for Compressed {
     }
 
     fn mle(&self, statistic: &Statistic, start: Option<&[f64]>) -> Result<Vec<f64>> {
-        const NAME: &str = "the minimum-divergence estimate";
-        let charted = Arc::new(Charted::new(self.space.clone())?);
-        let likelihood =
-            Likelihood::new(Arc::new(self.clone()), statistic.clone(), charted.clone());
-        let function = |points: &[f64], out: &mut [f64]| {
-            out.fill(0.0);
-            likelihood.add(Columns::by_column(points, out.len()), out)
-        };
-        let density = LogFunction { axes: self.axes(&charted), has_breaks: false, function };
-        let rough = match start {
-            Some(start) => Climb::default()
-                .run(&density, Mode::guess(&density.axes, self.space.coordinates(start)))?,
-            None => find_modes(&density, likelihood.hints(&density, None)?)?.into_iter().next(),
-        };
-        let rough = rough.ok_or_else(|| likelihood.why_nowhere())?;
-        let Summit { mode, pole } = Summit::near(&density, rough, NAME)?;
-        if let Some((axis, upward)) = pole {
-            fail!(
-                Undefined,
-                "{NAME} does not exist: the fit improves as {}",
-                density.axes[axis].escape(upward)
-            );
-        }
-        if mode.x.iter().all(|x| x.is_finite()) {
-            likelihood.check_around(&Mode {
-                basis: mode.basis.iter().map(|step| 0.1 * step).collect(),
-                ..mode.clone()
-            })?;
-        }
-        Ok(charted.point(&mode.x))
+        estimate(self, statistic, start)
     }
 
     fn covariance(&self, statistic: &Statistic, u: &[f64]) -> Result<Vec<f64>> {
@@ -305,8 +301,8 @@ impl Model for Compressed {
     }
 
     fn density(&self, u: &[f64], _: &[f64]) -> Result<Arc<dyn Density>> {
-        self.space.check(u)?;
-        Ok(self.pointwise(self.by_observation.clone(), u.to_vec()))
+        self.space().check(u)?;
+        Ok(Arc::new(Member::new(self, u, None)))
     }
 
     fn with_prior(self: Arc<Self>, prior: &Prior) -> Result<Arc<dyn Bayes>> {
@@ -324,7 +320,7 @@ pub(super) fn no_likelihood() -> Error {
 
 impl Projector for Compressed {
     fn space(&self) -> &Space {
-        &self.space
+        &self.charted.space
     }
 
     fn statistic(&self) -> &Function {
@@ -336,11 +332,26 @@ impl Projector for Compressed {
     }
 
     fn divergence(&self, target: Target, u: &[f64]) -> Result<f64> {
-        Ok(self.tilt(target, u)?.divergence)
+        Ok(self.tilt(None, target, u)?.divergence)
+    }
+
+    fn divergences(&self, target: Target, points: &[Vec<f64>]) -> Vec<Result<f64>> {
+        let mut last = None;
+        let one = |u: &Vec<f64>| {
+            // The answer must not depend on the other points, so a failure is tried afresh.
+            let moved = last.take().and_then(|last| self.tilt(Some(last), target, u).ok());
+            let tilted = moved.map_or_else(|| self.tilt(None, target, u), Ok)?;
+            Ok(last.insert(tilted).divergence)
+        };
+        points.iter().map(one).collect()
+    }
+
+    fn reaches(&self, target: Target) -> bool {
+        self.integrands.reaches(target)
     }
 
     fn margins(&self, target: Target, u: &[f64]) -> Result<Vec<f64>> {
-        Ok(target.margins(&self.integrands.rule(u)?.centred(true, false)?.1))
+        Ok(target.margins(&self.rule(u)?.eta()?))
     }
 
     /// The anchors, or else points at which one parameter is a typical observation.
@@ -348,11 +359,12 @@ impl Projector for Compressed {
         if !self.anchors.is_empty() {
             return Ok(self.anchors.clone());
         }
-        let plain = Charted::new(self.space.clone())?.point(&vec![0.0; self.space.dim()]);
-        let typical = self.integrands.typical(&target.nearest(&vec![0.0; self.size()]))?;
+        let plain = self.charted.point(&vec![0.0; self.space().dim()]);
+        let passes = self.integrands.passes(&target.nearest(&vec![0.0; self.size()])).concat();
+        let typical = self.integrands.observations(&passes[..passes.len().min(4)]);
         let with = |k: usize, y: f64| [&plain[..k], &[y], &plain[k + 1..]].concat();
         let points = (0..plain.len().min(4)).flat_map(|k| typical.iter().map(move |&y| with(k, y)));
-        Ok(points.filter(|u| self.space.check(u).is_ok()).collect())
+        Ok(points.filter(|u| self.space().check(u).is_ok()).collect())
     }
 
     fn bounded_bayes(self: Arc<Self>, prior: &Prior) -> Result<Arc<dyn Bayes>> {

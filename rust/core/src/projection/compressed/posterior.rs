@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::model::{Compressed, no_likelihood};
-use super::predictive::predictive;
+use super::predictive::Predictive;
 use crate::expression::{Columns, Tape};
 use crate::inference::{ParameterPosterior, UserPrior, add_callbacks};
 use crate::integration::{Axis, LogDensity};
@@ -12,6 +12,7 @@ use crate::interface::{
     Statistic, fill_rows,
 };
 use crate::numerics::small;
+use crate::projection::Projector;
 use crate::projection::likelihood::Likelihood;
 use crate::space::Charted;
 use crate::{Result, require};
@@ -35,8 +36,8 @@ impl CompressedBayes {
             !matches!(prior, Prior::FlatLogScale),
             "FlatLogScale is for a normal's noise; write the prior as a function of the parameters"
         );
-        let own = UserPrior::new(&model.space, prior)?;
-        let space = own.as_ref().map_or(&model.space, |own| &own.space).clone();
+        let own = UserPrior::new(model.space(), prior)?;
+        let space = own.as_ref().map_or(model.space(), |own| &own.space).clone();
         let callbacks = own.as_ref().map_or(vec![], UserPrior::callbacks);
         let prior = Tape::build(space.dim(), 0, |graph, x, _| {
             let chart = space.chart(graph, x);
@@ -54,7 +55,7 @@ impl CompressedBayes {
         Ok(Self {
             axes: model.axes(&charted),
             is_jeffreys: own.is_none(),
-            has_breaks: own.is_some_and(|own| own.has_breaks()) || model.has_breaks,
+            has_breaks: own.is_some_and(|own| own.has_breaks()) || model.has_breaks(),
             model,
             charted,
             prior,
@@ -75,7 +76,8 @@ impl Bayes for CompressedBayes {
         options: &Options,
     ) -> Result<Arc<dyn Posterior>> {
         let is_bounded = statistic.summary.len() > self.model.size();
-        let likelihood = Likelihood::new(self.model.clone(), statistic, self.charted.clone());
+        let likelihood =
+            self.model.likelihood(&statistic, self.charted.clone(), self.is_jeffreys)?;
         let target = Target { bayes: self, likelihood, is_bounded };
         let integral = target.likelihood.integrate(&target, options)?;
         let parameters = ParameterPosterior::new(target.bayes.charted.clone(), integral);
@@ -99,11 +101,7 @@ impl LogDensity for Target {
         let mut columns = bayes.prior.columns(points, &[]);
         out.copy_from_slice(&columns[..out.len()]);
         add_callbacks(&bayes.callbacks, &mut columns[out.len()..], out)?;
-        self.likelihood.add(points, out)?;
-        if bayes.is_jeffreys {
-            self.likelihood.add_term(points, out, |u| bayes.model.log_jeffreys(u))?;
-        }
-        Ok(())
+        self.likelihood.add(points, out)
     }
 
     fn has_breaks(&self) -> bool {
@@ -152,8 +150,7 @@ impl CompressedPosterior {
     }
 
     fn eta_mean(&self) -> Result<Vec<f64>> {
-        let mean = |u: &[f64]| Ok(self.model().integrands.rule(u)?.centred(true, false)?.1);
-        self.means(mean, "the posterior mean of eta")
+        self.means(|u| self.model().rule(u)?.eta(), "the posterior mean of eta")
     }
 }
 
@@ -187,7 +184,7 @@ impl Posterior for CompressedPosterior {
                 let (u, eta) = (self.estimate(Estimate::Mean)?, self.eta_mean()?);
                 Ok(self.model().tilted(crate::projection::Target::of(&eta, eta.len()), &u)?.0)
             }
-            Prediction::Bayes => predictive(self),
+            Prediction::Bayes => Ok(Arc::new(Predictive::new(self)?)),
             Prediction::Mean => Prediction::no_mean_curve(),
         }
     }

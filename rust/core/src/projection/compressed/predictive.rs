@@ -1,39 +1,21 @@
 //! The predictive density: the members, mixed over the posterior.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use super::density::PointwiseDensity;
+use super::cumulative::Cumulative;
 use super::posterior::CompressedPosterior;
 use crate::expression::Columns;
 use crate::families::Numeric;
 use crate::inference::share_pilots;
-use crate::integration::{LogDensity, Table};
+use crate::integration::Table;
 use crate::interface::{Density, Model, Probability, Support};
 use crate::numerics::elementary::ln_each;
-use crate::numerics::{random, roots, threads};
-use crate::{Error, Result, fail};
+use crate::numerics::{random, threads};
+use crate::{Error, Result, cached, fail};
 
-/// A distribution function needs absolute accuracy only. So if the posterior's own nodes serve the
-/// bulk, their mixture is tabulated, and the far tails cost no integrals of their own.
-pub(super) fn predictive(posterior: Arc<CompressedPosterior>) -> Result<Arc<dyn Density>> {
-    let (model, parameters) = (posterior.model(), &posterior.parameters);
-    let (support, table) = (model.support, &parameters.integral.table);
-    let bulk = model.integrands.bulk(&parameters.charted.point(&table.centre))?;
-    let is_served = posterior.mixture(table, &bulk)?.1.iter().all(|&accurate| accurate);
-    if !is_served || posterior.target.has_breaks() {
-        return Ok(Arc::new(Averaged { posterior, bulk: (bulk[2], bulk[3] - bulk[1]) }));
-    }
-    let (kept, tolerance) = (posterior.clone(), parameters.integral.tolerance);
-    let mixture = Arc::new(move |points: &[f64], out: &mut [f64]| {
-        let table = &kept.parameters.integral.table;
-        kept.mixture(table, points).map(|(values, _)| out.copy_from_slice(&values))
-    });
-    let exact =
-        Arc::new(move |points: &[f64], out: &mut [f64]| posterior.log_predictive(points, out));
-    Ok(PointwiseDensity::shared(support, exact, move || {
-        Numeric::new(support, tolerance, mixture.clone())
-    }))
-}
+/// The most members whose distribution functions are kept.
+const KEPT_MEMBERS: usize = 1 << 15;
 
 impl CompressedPosterior {
     /// The posterior mean of a probability, to the tolerance relative to itself. A kink of the
@@ -42,7 +24,7 @@ impl CompressedPosterior {
         let integral = &self.parameters.integral;
         let values = |nodes: &[f64], out: &mut [f64]| self.at_nodes(&function, nodes, out);
         let found = integral.table.expectations(&[0.0], &values)?[0];
-        if integral.accepts(&found) {
+        if integral.accepts(&found) || found.error < 1e-4 * integral.tolerance {
             return Ok(found.mean);
         }
         let logs = |nodes: &[f64], out: &mut [f64]| values(nodes, out).map(|()| ln_each(out));
@@ -108,14 +90,70 @@ impl CompressedPosterior {
     }
 }
 
-/// For a posterior with kinks, or members that are narrower than its nodes are close. Each result is
-/// the posterior mean of the members' own.
-struct Averaged {
+pub struct Predictive {
     posterior: Arc<CompressedPosterior>,
     bulk: (f64, f64),
+    /// By the bits of their parameters. Each tail is a posterior mean of theirs.
+    members: Mutex<HashMap<Vec<u64>, Arc<Cumulative>>>,
+    table: OnceLock<Result<Option<Numeric>>>,
 }
 
-impl Density for Averaged {
+impl Predictive {
+    pub(super) fn new(posterior: Arc<CompressedPosterior>) -> Result<Self> {
+        let parameters = &posterior.parameters;
+        let centre = parameters.charted.point(&parameters.integral.table.centre);
+        let bulk = posterior.model().density(&centre, &[])?.bulk()?;
+        Ok(Self { posterior, bulk, members: Mutex::default(), table: OnceLock::new() })
+    }
+
+    fn cumulative(&self, u: &[f64]) -> Result<Cumulative> {
+        Cumulative::new(self.posterior.model().rule(u)?, self.posterior.model().support)
+    }
+
+    fn member(&self, u: &[f64]) -> Result<Arc<Cumulative>> {
+        let key: Vec<u64> = u.iter().map(|entry| entry.to_bits()).collect();
+        let members = || self.members.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(member) = members().get(&key) {
+            return Ok(member.clone());
+        }
+        let (member, mut members) = (Arc::new(self.cumulative(u)?), members());
+        if members.len() < KEPT_MEMBERS {
+            members.insert(key, member.clone());
+        }
+        Ok(member)
+    }
+
+    /// A distribution function needs absolute accuracy only. So if the posterior's own nodes serve
+    /// the bulk, their mixture can be tabulated, which spares summing over each member. That takes
+    /// a smooth density, and on the integers a light tail.
+    fn table(&self) -> Result<Option<&Numeric>> {
+        let tabulate = || {
+            let (posterior, support) = (self.posterior.clone(), self.support()[0]);
+            let ((centre, spread), integral) = (self.bulk, &self.posterior.parameters.integral);
+            let probes = [-3.0, -0.5, 0.0, 0.5, 3.0].map(|k| centre + k * spread);
+            let probes = probes.map(|y| if support.is_discrete() { y.round() } else { y });
+            let probes: Vec<f64> = probes.into_iter().filter(|&y| support.contains(y)).collect();
+            let is_served = !posterior.mixture(&integral.table, &probes)?.1.contains(&false);
+            let far = posterior.mixture(&integral.table, &[centre - 2e4, centre + 2e4])?.0;
+            let is_wide = support.is_discrete() && far.iter().any(|&log| log > -60.0);
+            if !is_served || is_wide || posterior.model().has_breaks() {
+                return Ok(None);
+            }
+            let mixture = move |points: &[f64], out: &mut [f64]| {
+                let table = &posterior.parameters.integral.table;
+                posterior.mixture(table, points).map(|(values, _)| out.copy_from_slice(&values))
+            };
+            match Numeric::new(support, integral.tolerance, Arc::new(mixture)) {
+                // Beside a finite end of the support, doubles may be too coarse for a table.
+                Err(Error::Convergence(_)) => Ok(None),
+                outcome => outcome.map(Some),
+            }
+        };
+        cached(&self.table, tabulate).map(Option::as_ref)
+    }
+}
+
+impl Density for Predictive {
     fn support(&self) -> Vec<Support> {
         vec![self.posterior.model().support]
     }
@@ -139,33 +177,36 @@ impl Density for Averaged {
     }
 
     fn sample(&self, seed: u64, out: &mut [f64]) -> Result<()> {
-        let (model, parameters) = (self.posterior.model(), &self.posterior.parameters);
-        let mut draws = vec![0.0; out.len() * model.space.width()];
+        if let Some(table) = self.table()? {
+            table.sample(&mut random::stream(seed, 0), out);
+            return Ok(());
+        }
+        let parameters = &self.posterior.parameters;
+        let width = parameters.charted.space.width();
+        let mut draws = vec![0.0; out.len() * width];
         parameters.sample(&self.posterior.target, seed, &mut draws)?;
-        let pairs = out.iter_mut().zip(draws.chunks(model.space.width()));
+        let pairs = out.iter_mut().zip(draws.chunks(width));
         threads::for_each(pairs.zip(1 << 32..), |((out, u), stream)| {
-            let level = random::uniform(&mut random::stream(seed, stream));
-            let excess = |y: f64| Ok(model.tails(u, y)?.below - level);
-            let ((start, scale), bounds) = (self.bulk, model.support.bounds());
-            *out = match model.support.is_discrete() {
-                true => roots::first_integer(|y| Ok(excess(y)? >= 0.0), start, scale, bounds)?,
-                false => roots::increasing(excess, start, scale, bounds)?,
-            };
-            Ok(())
+            let level = Probability::below(random::uniform(&mut random::stream(seed, stream)));
+            self.cumulative(u)?.quantile(level).map(|y| *out = y)
         })
     }
 
     fn tails(&self, points: &[f64]) -> Result<Vec<Probability>> {
-        let one = |&y: &f64| {
+        let (support, table) = (self.support()[0], self.table()?);
+        let inside = |y: f64| {
+            if let Some(table) = table {
+                return Ok(table.tails(y));
+            }
             let is_upper = y > self.bulk.0;
             let tail = |u: &[f64]| {
-                let found = self.posterior.model().tails(u, y)?;
+                let found = self.member(u)?.tails(y);
                 Ok(vec![if is_upper { found.above } else { found.below }])
             };
             let mass = self.posterior.positive_mean(tail)?;
             Ok(if is_upper { Probability::above(mass) } else { Probability::below(mass) })
         };
-        points.iter().map(one).collect()
+        points.iter().map(|&y| support.settles(y).map_or_else(Ok, inside)).collect()
     }
 
     fn bulk(&self) -> Result<(f64, f64)> {

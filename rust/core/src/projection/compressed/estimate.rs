@@ -1,0 +1,41 @@
+//! The minimum-divergence estimate.
+
+use std::sync::Arc;
+
+use super::model::Compressed;
+use crate::expression::Columns;
+use crate::integration::{Climb, LogFunction, Mode, Summit, find_modes};
+use crate::interface::Statistic;
+use crate::{Result, fail};
+
+const NAME: &str = "the minimum-divergence estimate";
+
+pub fn estimate(
+    model: &Compressed,
+    statistic: &Statistic,
+    start: Option<&[f64]>,
+) -> Result<Vec<f64>> {
+    let charted = Arc::clone(&model.charted);
+    let likelihood = model.likelihood(statistic, charted.clone(), false)?;
+    let function = |points: &[f64], out: &mut [f64]| {
+        out.fill(0.0);
+        likelihood.add(Columns::by_column(points, out.len()), out)
+    };
+    let density = LogFunction { axes: model.axes(&charted), has_breaks: false, function };
+    let rough = match start.map(|u| Mode::guess(&density.axes, charted.space.coordinates(u))) {
+        Some(start) => {
+            likelihood.settle(&start);
+            Climb { precision: 0.2, ..Climb::default() }.run(&density, start)?
+        }
+        None => find_modes(&density, likelihood.hints(&density, None)?)?.into_iter().next(),
+    };
+    let rough = rough.ok_or_else(|| likelihood.why_nowhere())?;
+    likelihood.settle(&rough);
+    let Summit { mode, pole } = Summit::near(&density, rough, NAME)?;
+    if let Some((axis, upward)) = pole {
+        let escape = density.axes[axis].escape(upward);
+        fail!(Undefined, "{NAME} does not exist: the fit improves as {escape}");
+    }
+    likelihood.check_around(&mode, 0.4)?;
+    Ok(charted.point(&mode.x))
+}

@@ -1,0 +1,221 @@
+//! Tilting members to a target, on nodes that are refined until they resolve the tilt too.
+//!
+//! A search or a quadrature visits members that lie close together. Each takes over the nodes of the
+//! one before if they serve it, and starts from the multipliers that the last tilt predicts.
+
+use std::sync::Arc;
+
+use super::integrands::Integrands;
+use super::peaks::Peak;
+use super::rule::{Factor, MAX_ROUNDS, Rule, normalize, unresolved};
+use crate::numerics::elementary::log_sum_exp;
+use crate::numerics::small::{long_dot, long_sum};
+use crate::numerics::threads;
+use crate::projection::zeros::sorted;
+use crate::projection::{Atoms, Effort, Solver, Target};
+use crate::{Error, Result, fail, require};
+
+/// Rounds of refinement after which a target that the nodes cannot reach is out of reach.
+const MAX_MISSES: usize = 6;
+/// Where the log density is this low, its rounding error spoils a tilt.
+const DEEPEST: f64 = -1e13;
+
+/// A member, and the closest distribution to it that meets the target.
+#[derive(Clone)]
+pub struct Tilted {
+    pub rule: Rule,
+    pub factor: Factor,
+    pub divergence: f64,
+    solver: Solver,
+    /// The tilted weights of the nodes.
+    weights: Vec<f64>,
+}
+
+impl Tilted {
+    pub fn new(integrands: &Arc<Integrands>, target: Target, u: &[f64]) -> Result<Self> {
+        let zeros = vec![0.0; target.lower.len()];
+        let mut tilted = Self {
+            rule: Rule::new(integrands, u)?,
+            factor: Factor { multipliers: zeros.clone(), origin: zeros, log_normalizer: 0.0 },
+            divergence: 0.0,
+            solver: Solver::new(Effort::Once),
+            weights: vec![],
+        };
+        tilted.solve(target).map(|()| tilted)
+    }
+
+    /// The same for the member at `u`.
+    pub fn moved(mut self, target: Target, u: &[f64]) -> Result<Self> {
+        if self.weights.len() != self.rule.nodes.len() {
+            self.solve(target)?;
+        }
+        let before = std::mem::take(&mut self.rule.log_weights);
+        let is_served = self.rule.move_to(u);
+        if !self.is_by_cells(target) {
+            self.predict(before);
+        }
+        if !is_served {
+            let [lower, centre, upper] = self.rule.rough_quantiles(&self.weights, [0.2, 0.5, 0.8]);
+            self.rule = Rule::new(&self.rule.law.integrands, u)?;
+            if upper > lower && self.rule.panels.admit(Peak { centre, scale: upper - lower }) {
+                self.rule.resolve()?;
+            }
+        }
+        self.solve(target).map(|()| self)
+    }
+
+    /// To first order, a change of the log weights moves the tilted mean of h by its covariance
+    /// with h. The multipliers that undo this are exact, however far the move, if h is sufficient.
+    fn predict(&mut self, mut terms: Vec<f64>) {
+        let Some(entries) = self.rule.sampled_statistic() else { return };
+        for ((term, after), weight) in
+            terms.iter_mut().zip(&self.rule.log_weights).zip(&self.weights)
+        {
+            let change = after - *term;
+            *term = if change.is_finite() { change * weight } else { 0.0 };
+        }
+        let mean = long_sum(&terms);
+        terms.iter_mut().zip(&self.weights).for_each(|(term, weight)| *term -= mean * weight);
+        let shifts: Vec<f64> =
+            entries.sampled.columns.chunks(terms.len()).map(|h| long_dot(h, &terms)).collect();
+        self.solver.anticipate(&shifts, &mut self.factor.multipliers);
+    }
+
+    fn is_by_cells(&self, target: Target) -> bool {
+        self.rule.law.integrands.edges.is_some() && target.is_exact()
+    }
+
+    fn solve(&mut self, target: Target) -> Result<()> {
+        let by_cells = self.is_by_cells(target);
+        let (mut is_covered, mut misses) = (self.rule.law.integrands.edges.is_some(), 0);
+        for _ in 0..MAX_ROUNDS {
+            let outcome = if by_cells {
+                self.tilt_cells(target.lower)
+            } else {
+                let entries = self.rule.statistic()?;
+                self.factor.origin = target.nearest(&self.rule.means(&entries.sampled.columns));
+                let mut ranges = entries.ranges.iter().zip(&self.factor.origin);
+                let is_spanned = ranges.all(|(range, mean)| (range.0..=range.1).contains(mean));
+                if !is_covered && (misses > 0 || !is_spanned) {
+                    self.cover()?;
+                    is_covered = true;
+                    continue;
+                }
+                self.tilt_nodes(target)
+            };
+            let panels = &mut self.rule.panels;
+            match &outcome {
+                Ok(()) => {
+                    require!(
+                        !panels.escapes(),
+                        "the density cannot be tilted by this statistic: its tail is too heavy, so \
+                         a vanishing mass far out would meet the target, as for the mean of a \
+                         Cauchy. Use a statistic that grows more slowly, such as LogRatios or Bins"
+                    );
+                }
+                // The nodes nearest to the target show where there are too few to reach it.
+                Err(error @ (Error::Infeasible(_) | Error::Convergence(_)))
+                    if !by_cells && misses < MAX_MISSES =>
+                {
+                    panels.inspect(&self.weights, |_| 1.0);
+                    panels.split_heavy(&self.weights);
+                    self.factor.multipliers.fill(0.0);
+                    // A failure to converge takes far longer than a proof that the target is out of reach.
+                    misses += if matches!(error, Error::Infeasible(_)) { 1 } else { 3 };
+                }
+                Err(_) => return outcome,
+            }
+            if !panels.refine() && (is_covered || outcome.is_ok()) {
+                return outcome;
+            }
+            threads::checkpoint()?;
+            self.rule.resolve()?;
+        }
+        unresolved()
+    }
+
+    /// The relative error of the tilted weights, whose logs are differences of large terms.
+    fn noise(&self) -> f64 {
+        let floored: Vec<f64> =
+            self.rule.log_weights.iter().map(|&log| if log > -1e300 { log } else { 0.0 }).collect();
+        let pulls = self.factor.multipliers.iter().zip(&self.factor.origin);
+        let pull: f64 = pulls.filter(|(_, x)| **x != 0.0).map(|(m, x)| (m * x).abs()).sum();
+        self.rule.noise + f64::EPSILON * (long_dot(&floored, &self.weights).abs() + pull)
+    }
+
+    /// Tilts the present nodes, and inspects the result.
+    fn tilt_nodes(&mut self, target: Target) -> Result<()> {
+        let entries = self.rule.statistic()?;
+        let Factor { multipliers, origin, log_normalizer } = &mut self.factor;
+        self.weights.resize(self.rule.nodes.len(), 0.0);
+        let mut atoms =
+            Atoms::new(&entries.rows, Some(&self.rule.log_weights), origin, &mut self.weights);
+        let outcome = self.solver.solve(&mut atoms, target, multipliers);
+        *log_normalizer = normalize(&mut self.weights);
+        self.divergence = outcome?;
+        let (noise, panels) = (self.noise(), &mut self.rule.panels);
+        panels.inspect(&self.weights, |_| noise);
+        panels.inspect_squares(&self.weights, &entries.sampled.columns, &self.factor.origin, noise);
+        Ok(())
+    }
+
+    /// The same for the frequencies of bins, each of which is multiplied by its own factor.
+    fn tilt_cells(&mut self, frequencies: &[f64]) -> Result<()> {
+        let Rule { law, nodes, log_weights, .. } = &self.rule;
+        let mut ends = law.integrands.edges.iter().flatten();
+        self.weights.clone_from(log_weights);
+        let (mut first, mut divergence) = (0, 0.0);
+        for (bin, &frequency) in frequencies.iter().enumerate() {
+            let end = ends.next().map_or(nodes.len(), |&x| nodes.partition_point(|&node| node < x));
+            let inside = &mut self.weights[std::mem::replace(&mut first, end)..end];
+            let mut multiplier = f64::NEG_INFINITY;
+            if frequency > 0.0 {
+                multiplier = frequency.ln() - log_sum_exp(inside);
+                if !multiplier.is_finite() {
+                    fail!(Infeasible, "bin {bin} holds data, and the density has no mass there");
+                }
+                divergence += frequency * multiplier;
+            }
+            inside.iter_mut().for_each(|log| *log += multiplier);
+            self.factor.multipliers[bin] = multiplier;
+        }
+        normalize(&mut self.weights);
+        self.divergence = divergence.max(0.0);
+        let noise = self.noise();
+        self.rule.panels.inspect(&self.weights, |_| noise);
+        Ok(())
+    }
+
+    /// Puts nodes around the places where h passes through the target, however far out they lie.
+    fn cover(&mut self) -> Result<()> {
+        let law = &self.rule.law;
+        let passes = law.integrands.passes(&self.factor.origin);
+        let is_lost = |places: &Vec<f64>| {
+            let logs = law.logs(places);
+            logs.iter().any(|log| log.is_finite()) && logs.iter().all(|&log| log < DEEPEST)
+        };
+        if passes.iter().any(is_lost) {
+            fail!(
+                Convergence,
+                "the statistic lies more than {:e} nats into this member's tail, where rounding \
+                 spoils the tilt",
+                -DEEPEST
+            );
+        }
+        let places = sorted(passes.concat());
+        for &centre in &places {
+            let gaps = places.iter().map(|other| (other - centre).abs());
+            let gaps = gaps.filter(|&gap| gap > 1e-9 * centre.abs());
+            let scale = gaps.fold(0.25 * centre.abs().max(1e-3), f64::min);
+            self.rule.panels.admit(Peak { centre, scale });
+        }
+        self.rule.resolve().map(drop)
+    }
+
+    /// The tilted density on nodes of its own.
+    pub fn into_rule(mut self) -> Rule {
+        self.rule.noise = self.noise();
+        self.rule.law.factor = Some(self.factor);
+        self.rule
+    }
+}
