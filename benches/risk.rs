@@ -34,6 +34,7 @@ fn replicates(criterion: &mut Criterion) {
             n,
             given: vec![],
             rows: 1,
+            replicates: 1 << 16,
             priors: vec![Prior::Default],
             rules,
         };

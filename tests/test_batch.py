@@ -6,10 +6,11 @@ import sys
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import curvexp as cx
 import models
+from curvexp import families as f
 from models import POSITIVE
 from support import ROOT, assert_close
 
@@ -32,6 +33,76 @@ def test_a_batch_matches_its_members(make, n, spread):
         assert_close(getattr(post, kind)().logpdf(x[:, :2]), expected, 3e-8)
     assert post.error.shape == (60,)
     assert post.sample(3, rng=0).shape == (60, 3, len(model.names))
+
+
+CURVES = [
+    (f.Binomial(20), lambda u: {"p": u}),
+    (f.Categorical(4), lambda u: {"p": [u / 2, 0 * u, 1 - u, u / 2]}),
+    (f.Bernoulli(), lambda u: {"logit": 40 * u - 20}),
+    (f.Poisson(), lambda u: {"rate": 9 * u}),
+    (f.Gamma(), lambda u: {"shape": 1 + 5 * u, "rate": 2 - u}),
+    (f.Beta(), lambda u: {"a": 1 + 5 * u, "b": 2 - u}),
+    (f.VonMises(), lambda u: {"direction": 3 * u, "concentration": 5 * u}),
+    (f.Normal(), lambda u: {"mean": 1e6 + u, "sd": u}),
+    (f.MultivariateNormal(2), lambda u: {"mean": [u, u**2], "cov": [[1, u], [u, 1]]}),
+    (f.Product(f.Normal(), f.Exponential()), lambda u: [{"mean": u, "var": u}, {"rate": u}]),
+]
+
+
+@pytest.mark.parametrize(("family", "embedding"), CURVES)
+def test_every_family_shares_nodes_and_climbs(family, embedding):
+    model = cx.CurvedFamily(family, embedding, {"u": (0, 1)})
+    x = np.array([model.sample(u, 12, rng=k) for k, u in enumerate(np.linspace(0.2, 0.8, 40))])
+    flat = cx.priors.Flat()
+    post = model.posterior(x, prior=flat, batch=True)
+    alone = [model.posterior(row, prior=flat) for row in x]
+    for name in ("u_mean", "eta_mean", "log_evidence"):
+        assert_close(getattr(post, name), [getattr(one, name) for one in alone], 3e-8)
+    assert_close(model.mle(x, batch=True).u, [model.mle(row).u for row in x], 1e-8)
+
+
+@pytest.mark.parametrize(("make", "u"), [(models.circle, 3), (models.spike2, [2, 3])])
+def test_circular_means(make, u):
+    model = make()
+    x = model.sample(u, 30 * 6, rng=0).reshape(30, 6, 2)
+    expected = [model.posterior(row).u_mean for row in x]
+    assert_close(model.posterior(x, batch=True).u_mean, expected, 1e-7)
+
+
+@pytest.mark.parametrize(("n", "spread"), [(3, 0.1), (10, 6.0), (3000, 1.0)])
+def test_mles_have_their_closed_forms(n, spread):
+    x = data(500, n, spread)
+    mean, square = x.mean(axis=1), (x**2).mean(axis=1)
+    root = (np.sqrt(mean**2 + 4 * square) - mean) / 2
+    np.testing.assert_allclose(models.normal_cv().mle(x, batch=True).u[:, 0], root, 1e-12)
+    fits = models.location_scale().mle(x, batch=True).u
+    assert_close((fits - np.column_stack([mean, x.std(axis=1)])) / fits[:, 1:], 0, 1e-11)
+
+
+def test_mles_with_covariates_and_without_an_estimate():
+    model, z = models.logit_slope(), np.array([-1, 0.5, 1, 2, -3])
+    y = model.density(0.7, given=z).sample(200, rng=0)
+    fits = model.mle(y, given=z, batch=True, errors="mask").u
+    separated = np.abs(((2 * y - 1) * np.sign(z)).sum(axis=1)) == len(z)
+    assert list(fits.mask[:, 0]) == list(separated)
+    assert_close((y - special.expit(fits.data * z))[~separated] @ z, 0, 1e-12)
+    with pytest.raises(cx.UndefinedEstimateError, match=f"data set {separated.argmax()}"):
+        model.mle(y, given=z, batch=True)
+
+
+def test_expansions_match_their_members():
+    model = models.spike2()
+    x = model.sample([0.7, 1], 40 * 30, rng=0).reshape(40, 30, 2)
+    weights = np.ones((40, 30)) + np.arange(40)[:, None] % 3
+    post = model.posterior(x, weights=weights, method="expansion", batch=True, errors="mask")
+    for name in ("u_mean", "eta_mean"):
+        for row, own, found in zip(x, weights, getattr(post, name), strict=True):
+            try:
+                expected = getattr(model.posterior(row, weights=own, method="expansion"), name)
+            except cx.UndefinedEstimateError:
+                assert found.mask.all()
+            else:
+                assert_close(found.filled(np.nan), expected, 1e-9)
 
 
 def test_evidence_weights_and_several_modes():

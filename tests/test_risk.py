@@ -56,11 +56,10 @@ def test_standard_errors_match_the_spread_over_seeds(method):
         assert np.mean(np.abs(values - truth) < 2 * errors) > 0.88
 
 
-def test_sobol_points_resolve_a_difference_far_better():
-    errors = [
-        cx.risk(cx.FisherCircle(), 0, 100, method=method).difference("mle", "extended").se
-        for method in METHODS
-    ]
+@pytest.mark.parametrize("make", [cx.FisherCircle, models.circle])
+def test_sobol_points_resolve_a_difference_far_better(make):
+    pair = ["mle", "extended"]
+    errors = [cx.risk(make(), 0, 100, pair, method=how).difference(*pair).se for how in METHODS]
     assert errors[0] > 25 * errors[1]
 
 
@@ -135,20 +134,51 @@ def test_a_normal_far_from_zero(n):
     assert_agrees(study.estimate("mle"), normal_mle_risk(n))
 
 
-def test_the_mle_is_the_global_one():
+@pytest.mark.parametrize(("u", "n"), [(0.2, 4), (0, 5), (0.9, 3), (0, 12)])
+def test_the_mle_is_the_global_one(u, n):
     """With few rows the likelihood of a correlation often has two modes."""
 
     def best_root(mean, n):
         squares, product = mean[:, :1] + mean[:, 2:], mean[:, 1:2]
-        roots = np.array([np.roots([1, -b, a - 1, -b]) for a, b in np.hstack([squares, product])])
+        companion = np.tile(np.eye(3, k=-1), (len(mean), 1, 1))
+        companion[:, 0] = np.hstack([product, 1 - squares, product])
+        roots = np.linalg.eigvals(companion)
         is_real = (np.abs(roots.imag) < 1e-9) & (np.abs(roots) < 1)
         rho = np.where(is_real, roots.real, 0)
         misfit = np.log(1 - rho**2) + (squares - 2 * rho * product) / (1 - rho**2)
         best = np.take_along_axis(rho, np.where(is_real, misfit, np.inf).argmin(1)[:, None], 1)
         return np.hstack([np.ones_like(best), best, np.ones_like(best)])
 
-    study = cx.risk(models.correlation(), 0.2, 4, {"mle": "mle", "root": best_root}, None, 4096)
-    assert abs(study.difference("mle", "root").value) < 1e-6
+    # One wrong mode in a replicate would add 1e-6 or more to the difference.
+    study = cx.risk(models.correlation(), u, n, {"mle": "mle", "root": best_root})
+    assert abs(study.difference("mle", "root").value) < 3e-7
+
+
+@pytest.mark.parametrize(
+    ("model", "u", "n"),
+    [
+        (models.normal_cv(), 1, 10),
+        (models.normal_cv(), 1e6, 10**4),
+        (models.circle(), 3, 2),
+        (models.nile(), 2, 30),
+        (one_parameter(f.Normal(var=1), lambda u: {"mean": u}, (0, 1)), 0.3, 9),
+        (
+            one_parameter(
+                f.MultivariateNormal(2, cov=np.eye(2)), lambda u: {"mean": [u, u**2]}, models.REAL
+            ),
+            0.3,
+            3,
+        ),
+    ],
+)
+def test_interpolated_losses_match_computed_ones(model, u, n):
+    """A function among the rules makes every replicate be computed, from the same Sobol points."""
+    rules = {"mle": "mle", "extended": "extended"}
+    quick = cx.risk(model, u, n, rules, replicates=2**15)
+    full = cx.risk(model, u, n, rules | {"own": lambda mean, n: mean}, replicates=2**15)
+    assert quick.boundary == full.boundary
+    for rule in rules:
+        assert abs(quick.estimate(rule).value - full.estimate(rule).value) < 1e-5 / n**2
 
 
 def test_the_spike_on_both_engines():
@@ -178,6 +208,47 @@ def test_regression():
     assert_agrees(known.estimate("bayes"), 0.5 * np.log1p(3 * leverage).mean())
     for rule in known.rules:
         assert_agrees(written.estimate(rule), known.estimate(rule))
+
+
+@pytest.mark.parametrize("sigma", [None, 2])
+def test_a_regression_takes_a_function(sigma):
+    design = np.column_stack([np.ones(6), np.linspace(-1, 2, 6)])
+
+    def least_squares(mean, n):
+        fitted = mean[..., 0] @ design @ np.linalg.pinv(design)
+        if sigma:
+            return fitted[..., None]
+        variance = np.mean(mean[..., 1] - fitted**2, axis=1, keepdims=True)
+        return np.stack([fitted, fitted**2 + variance], axis=-1)
+
+    rules = {"mle": "mle", "own": least_squares, "bayes": "bayes"}
+    model, u = cx.NormalRegression(2, sigma), [1, 2, 3][: 2 if sigma else 3]
+    study = cx.risk(model, u, 18, rules, given=design, replicates=8192)
+    assert abs(study.difference("mle", "own").value) < 1e-12
+    assert_agrees(study.estimate("bayes"), cx.risk(model, u, 18, given=design).estimate("bayes"))
+
+
+@pytest.mark.parametrize(
+    ("family", "embedding", "u", "copies"),
+    [
+        (f.Poisson(), lambda z, a, b: {"rate": np.exp(a + b * z)}, [2, 0.5], 2),
+        (f.Normal(), lambda z, a, b: {"mean": a * z, "sd": np.exp(b)}, [2, 0.5], 4),
+    ],
+)
+def test_a_design_against_brute_force(family, embedding, u, copies):
+    model = cx.ConditionalFamily(family, embedding, {"a": models.REAL, "b": models.REAL})
+    z, losses = np.array([-1, 0.5, 1, 2]), []
+    truth, rows = model.density(u, given=z), np.tile(z, copies)
+    for y in model.density(u, given=rows).sample(200, rng=0):
+        post = model.posterior(y, given=rows)
+        densities = [model.mle(y, given=rows).plugin, post.plugin, post.extended_plugin]
+        losses.append([cx.kl_divergence(truth, make(given=z)).mean() for make in densities])
+    study = cx.risk(model, u, len(rows), given=z, replicates=4096)
+    mle, plugin, extended = np.transpose(losses)
+    assert_agrees(study.estimate("mle"), (mle.mean(), stats.sem(mle)))
+    for rule, gap in [("mle", mle - extended), ("plugin", plugin - extended)]:
+        assert_agrees(study.difference(rule, "extended"), (gap.mean(), stats.sem(gap)))
+    assert study.estimate("bayes").value < study.estimate("mle").value
 
 
 def test_a_logit_against_a_sum_over_every_data_set():

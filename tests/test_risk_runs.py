@@ -45,16 +45,19 @@ def test_the_predictive_has_a_risk_where_the_extended_plugin_does_not_exist():
 @pytest.mark.parametrize("method", ["mc", "qmc"])
 @pytest.mark.parametrize("written", [False, True])
 def test_heavy_tails(method, written):
-    def of(n):
-        if written:
-            return cx.risk(models.location_scale(), [0, 1], n, "mle", method=method)
-        return cx.risk(cx.NormalRegression(1), [0, 1], n, "mle", method=method, given=[1])
+    model, given = (models.location_scale(), None) if written else (cx.NormalRegression(1), [1])
 
-    assert of(3).estimate("mle") == (np.inf, np.inf)
-    value, se = of(4).estimate("mle")
-    assert np.isfinite(value)
-    assert se == np.inf
-    assert np.isfinite(of(10).estimate("mle")).all()
+    def of(n):
+        options = {"method": method, "given": given}
+        studies = [cx.risk(model, [0, 1], n, "mle", rng=seed, **options) for seed in range(3)]
+        return np.transpose([study.estimate("mle") for study in studies])
+
+    # The tail indices are 1 and 1.5. The first is the very edge, and noise can put it on either side.
+    (without_mean, first), (with_mean, second) = of(3), of(4)
+    assert np.isinf([first, second]).all()
+    assert np.median(without_mean) == np.inf
+    assert np.isfinite(with_mean).all()
+    assert np.isfinite(of(10)).all()
 
 
 def test_a_failed_integral_raises():

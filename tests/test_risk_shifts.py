@@ -66,6 +66,27 @@ def test_a_written_shift(model, u, alpha):
     assert pickle.loads(pickle.dumps(study)).limit("mle", "own") == study.limit("mle", "own")
 
 
+@pytest.mark.parametrize("make", [cx.FisherCircle, models.circle])
+def test_a_written_change_of_eta(make):
+    rules = {
+        "mle": "mle",
+        "optimal": Shifted(0, 1),
+        "same": Shifted(0, lambda omega: [-np.cos(omega) / 2, -np.sin(omega) / 2]),
+        "own": Shifted(0, lambda omega: [np.cos(omega) ** 2, np.sin(omega) * np.cos(omega)]),
+    }
+    study = cx.risk(make(), 0.5, 300, rules, replicates=2**13)
+    assert abs(study.difference("optimal", "same").value) < 1e-14
+    assert_tends_to_its_limit(study, "mle", "own")
+    with pytest.raises(ValueError, match="beta must return 2 numbers"):
+        cx.risk(make(), 0.5, 300, {"own": Shifted(0, lambda omega: omega)})
+
+
+def test_a_written_shift_of_a_regression():
+    rules = {"mle": "mle", "own": Shifted(lambda coef, sigma: [*-coef, 2 * sigma], 0)}
+    study = cx.risk(cx.NormalRegression(2), [1, 2, 3], 300, rules, given=DESIGN, replicates=2**14)
+    assert_tends_to_its_limit(study, "mle", "own")
+
+
 @pytest.mark.parametrize(
     ("model", "u"), [(cx.SpikedCovariance(2, 1, 0), [0.3, 1, 0]), (models.linkage(), 0.2)]
 )

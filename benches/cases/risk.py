@@ -52,6 +52,11 @@ def circle_numpy(rng, n, count):
 
 
 def curve_numpy(rng, n, count):
+    """In blocks that stay in the cache."""
+    return np.mean([curve_block(rng, n, min(count, 4096)) for _ in range(0, count, 4096)], axis=0)
+
+
+def curve_block(rng, n, count):
     """N(mu, mu^2) at mu = 1: the MLE by its formula, and the posterior on 64 nodes in log mu."""
     mean = 1 + rng.standard_normal(count) / np.sqrt(n)
     square = mean**2 + rng.chisquare(n - 1, count) / n

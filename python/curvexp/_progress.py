@@ -22,7 +22,7 @@ class Progress:
         self._unit, self._due = unit, time.monotonic() + (0 if shown else _PATIENCE)
         self._bar: Any = None
 
-    def __call__(self, done: int, total: int) -> None:
+    def __call__(self, done: float, total: int) -> None:
         if self._bar is None:
             if not self.shown or time.monotonic() < self._due:
                 return
@@ -30,7 +30,8 @@ class Progress:
 
             self._bar = tqdm(initial=done, total=total, unit=self._unit, unit_scale=total > 9999)
         self._bar.total = total
-        self._bar.update(done - self._bar.n)
+        self._bar.n = done
+        self._bar.update(0)
 
     def finish(self, total: int) -> None:
         """Fill the bar, if there is one."""

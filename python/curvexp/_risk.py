@@ -12,6 +12,7 @@ from ._arrays import Array, Seed, as_count, as_number, as_seed
 from ._curved import ConditionalFamily
 from ._model import Model
 from ._progress import Progress
+from ._regression import NormalRegression
 from ._study import RiskStudy
 from ._user_priors import PriorLike
 from .priors import Prior
@@ -51,7 +52,11 @@ class Plan(NamedTuple):
         return self._replace(u=self.model._parameters.point(u).copy(), n=_size(n, self.rows))
 
     def compile(self) -> _core.Study:
-        model, shape = self.model, (*self.rows, self.model._statistic_size)
+        model, size = self.model, self.model._statistic_size
+        if isinstance(model, NormalRegression):
+            # A rule sees each row's own statistic: y, and its square if sigma is unknown.
+            size = 1 if model._sigma else 2
+        shape = (*self.rows, size)
         # Rules under one prior share its posteriors.
         priors: dict[Any, int] = {}
         rules = []
@@ -69,11 +74,16 @@ class Plan(NamedTuple):
             rules,
         )
 
-    def run(self, progress: bool | None = False) -> RiskStudy:
+    def run(self, tell: Callable[[int, int], None] | None = None) -> RiskStudy:
+        """``tell`` hears from time to time how many replicates are done, and of how many."""
+        return RiskStudy(self, self.compile().run(*self.effort, tell))
+
+    def watch(self, progress: bool | None) -> RiskStudy:
+        """Run under a progress bar."""
         with Progress(progress, " replicates") as bar:
-            report = self.compile().run(*self.effort, bar if bar.shown else None)
-            bar.finish(report[0])
-        return RiskStudy(self, report)
+            study = self.run(bar if bar.shown else None)
+            bar.finish(study.replicates)
+        return study
 
 
 def _size(n: Any, rows: tuple[int, ...]) -> int:
@@ -200,7 +210,7 @@ def risk(
     >>> round(100**2 * study.difference("mle", "extended").value, 2)
     0.13
     """
-    return plan(model, rules, prior, given, (method, replicates, se, rng)).at(u, n).run(progress)
+    return plan(model, rules, prior, given, (method, replicates, se, rng)).at(u, n).watch(progress)
 
 
 def bayes_risk(
@@ -222,4 +232,4 @@ def bayes_risk(
     mass. The other arguments are as for ``risk``.
     """
     planned = plan(model, rules, prior, given, (method, replicates, se, rng))
-    return planned._replace(n=_size(n, planned.rows)).run(progress)
+    return planned._replace(n=_size(n, planned.rows)).watch(progress)

@@ -69,9 +69,8 @@ class RiskGrid:
             for study in row:
                 place, found = {"point": point, "n": study.n}, study._records(baseline)
                 for name, column in coordinates.items():
-                    place[f"u_{name}" if name in place or name in found[0] else name] = column[
-                        point
-                    ]
+                    is_taken = name in place or name in found[0]
+                    place[f"u_{name}" if is_taken else name] = column[point]
                 records += [place | record for record in found]
         return pandas.DataFrame(records)
 
@@ -187,13 +186,18 @@ def risk_grid(
     counts = _listed(sizes, "sizes")
     cells = [planned.at(u, n) for u in _listed(points, "points") for n in counts]
     futures: list[Future[RiskStudy]] = []
-    studies = []
+    studies: list[RiskStudy] = []
     try:
         if executor is not None:
             futures.extend(executor.submit(Plan.run, cell) for cell in cells)
         with Progress(progress, " cells") as bar:
+
+            def tell(done: int, total: int) -> None:
+                bar(len(studies) + 100 * done // total / 100, len(cells))
+
             for index, cell in enumerate(cells):
-                studies.append(futures[index].result() if futures else cell.run())
+                own = tell if bar.shown else None
+                studies.append(futures[index].result() if futures else cell.run(own))
                 bar(index + 1, len(cells))
     finally:
         for future in futures[len(studies) :]:

@@ -10,7 +10,7 @@ import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -38,12 +38,13 @@ __all__ = [
     "Shifted",
 ]
 
+_Shift: TypeAlias = "float | Callable[..., Any]"
+
 
 class _Context(NamedTuple):
     """What a rule needs of its study. ``prior`` is the number of its own."""
 
     parameters: Parameters
-
     n: int
     eta_shape: tuple[int, ...]
     prior: int
@@ -146,27 +147,30 @@ class Shifted(_Portable, _WithPrior):
     alpha : float or function
         A multiple of the parallel shift of ``prior``, or a function of the parameters that returns
         a shift for each entry of ``u``.
-    beta : float
-        A multiple of the optimal orthogonal shift.
+    beta : float or function
+        A multiple of the optimal orthogonal shift, or a function of the parameters that returns a
+        change of eta, of shape ``(m,)``, or ``(rows, m)`` with covariates. A study knows its limit
+        only if that change is orthogonal to the model.
     """
 
-    alpha: float | Callable[..., Any] = 1.0
-    beta: float = 1.0
+    alpha: _Shift = 1.0
+    beta: _Shift = 1.0
 
-    def __init__(
-        self, alpha: float | Callable[..., Any] = 1.0, beta: float = 1.0, prior: PriorLike = None
-    ) -> None:
-        along = alpha if callable(alpha) else as_number(alpha, "alpha")
-        vars(self).update(alpha=along, beta=as_number(beta, "beta"), prior=prior)
+    def __init__(self, alpha: _Shift = 1.0, beta: _Shift = 1.0, prior: PriorLike = None) -> None:
+        for name, shift in [("alpha", alpha), ("beta", beta)]:
+            vars(self)[name] = shift if callable(shift) else as_number(shift, name)
+        vars(self)["prior"] = prior
 
     def _build(self, context: _Context) -> _core.Rule:
-        if not callable(self.alpha):
-            return _core.Rule.shifted(context.prior, self.alpha, self.beta)
-        shapes, examples = list(context.parameters.shapes.values()), context.parameters.examples()
-        program = record(self.alpha, "alpha", shapes)
-        return _core.Rule.shifted_by(
-            verify(program, self.alpha, "alpha", shapes, examples), self.beta
-        )
+        def traced(shift: _Shift, name: str) -> float | _core.Function:
+            if not callable(shift):
+                return shift
+            shapes = list(context.parameters.shapes.values())
+            program = record(shift, name, shapes)
+            return verify(program, shift, name, shapes, context.parameters.examples())
+
+        alpha, beta = traced(self.alpha, "alpha"), traced(self.beta, "beta")
+        return _core.Rule.shifted(context.prior, alpha, beta)
 
 
 @dataclass(frozen=True)

@@ -97,7 +97,7 @@ impl Model {
         errors: Errors,
     ) -> PyResult<Output<'py>> {
         compute_array(py, statistics.0.count.saturating_mul(width), |out| {
-            errors.check(self.0.mle_all(&statistics.0, start.as_deref(), out)?)
+            errors.check(self.0.clone().mle_all(&statistics.0, start.as_deref(), out)?)
         })
     }
 

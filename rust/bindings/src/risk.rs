@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use curvexp_core::risk::{self, Alpha, Design, Sampling, Simulation, Truth};
+use curvexp_core::risk::{self, Alpha, Beta, Design, Sampling, Simulation, Truth};
 use curvexp_core::{Result, interface};
 use numpy::PyArray1;
 use pyo3::prelude::*;
@@ -17,6 +17,12 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
 #[pyclass(frozen, module = "curvexp._core")]
 pub struct Rule(risk::Rule);
+
+#[derive(FromPyObject)]
+enum Shift {
+    Multiple(f64),
+    Written(Py<Function>),
+}
 
 #[pymethods]
 impl Rule {
@@ -46,13 +52,16 @@ impl Rule {
     }
 
     #[staticmethod]
-    fn shifted(prior: usize, alpha: f64, beta: f64) -> Self {
-        Self(risk::Rule::Shifted(Alpha::Prior(prior, alpha), beta))
-    }
-
-    #[staticmethod]
-    fn shifted_by(alpha: &Function, beta: f64) -> Self {
-        Self(risk::Rule::Shifted(Alpha::Written(alpha.0.clone()), beta))
+    fn shifted(prior: usize, alpha: Shift, beta: Shift) -> Self {
+        let alpha = match alpha {
+            Shift::Multiple(times) => Alpha::Prior(prior, times),
+            Shift::Written(function) => Alpha::Written(function.get().0.clone()),
+        };
+        let beta = match beta {
+            Shift::Multiple(times) => Beta::Optimal(times),
+            Shift::Written(function) => Beta::Written(function.get().0.clone()),
+        };
+        Self(risk::Rule::Shifted(alpha, beta))
     }
 
     #[staticmethod]
@@ -94,13 +103,14 @@ pub struct Study {
 }
 
 impl Study {
-    fn design(&self) -> Result<Design> {
+    fn design(&self, replicates: u64) -> Result<Design> {
         let (n, given, rows) = self.data.clone();
         let truth = match &self.point {
             Some(u) => Truth::Fixed(u.clone()),
             None => Truth::drawn(&self.model, &self.prior, &given)?,
         };
-        Ok(Design { truth, n, given, rows, priors: self.priors.clone(), rules: self.rules.clone() })
+        let (priors, rules) = (self.priors.clone(), self.rules.clone());
+        Ok(Design { truth, n, given, rows, replicates, priors, rules })
     }
 }
 
@@ -121,7 +131,7 @@ impl Study {
     }
 
     fn limits(&self, py: Python<'_>) -> PyResult<Vec<f64>> {
-        compute(py, || risk::limits(&self.model, &self.design()?))
+        compute(py, || risk::limits(&self.model, &self.design(0)?))
     }
 
     /// With a `target` standard error, `replicates` is the most to draw.
@@ -150,7 +160,7 @@ impl Study {
             Python::attach(|py| progress.call1(py, (done, total)).map(drop)).map_err(interrupt)
         };
         compute(py, || {
-            let experiment = risk::experiment(&self.model, self.design()?)?;
+            let experiment = risk::experiment(&self.model, self.design(replicates)?)?;
             let mut simulation = Simulation::new(experiment, self.rules.len(), sampling, seed);
             match target {
                 Some(target) => simulation.reach(target, replicates, &tell)?,

@@ -104,7 +104,12 @@ impl Model for NormalMean {
         Ok(statistic.summary.clone())
     }
 
-    fn mle_all(&self, sets: &Statistics, _: Option<&[f64]>, out: &mut [f64]) -> Result<Failure> {
+    fn mle_all(
+        self: Arc<Self>,
+        sets: &Statistics,
+        _: Option<&[f64]>,
+        out: &mut [f64],
+    ) -> Result<Failure> {
         match sets.summaries.len() == out.len() {
             true => out.copy_from_slice(&sets.summaries),
             false => out.fill(f64::NAN),

@@ -11,8 +11,10 @@ use super::radial_posterior::Symmetric;
 use super::vectors::*;
 use super::von_mises_fisher::{Normalizer, VonMisesFisher};
 use crate::interface::*;
+use crate::numerics::elementary::atan2;
 use crate::numerics::random::Rng;
 use crate::numerics::simd::*;
+use crate::numerics::threads;
 use crate::{Result, fail, require, vectorized};
 
 #[derive(Clone)]
@@ -74,19 +76,32 @@ impl Model for FisherSphere {
         Ok(self.point(self.plugin_mean(statistic)?))
     }
 
-    fn mle_all(&self, sets: &Statistics, _: Option<&[f64]>, out: &mut [f64]) -> Result<Failure> {
-        fill_rows(sets.count, out, |set, u| {
-            let mean = sets.summary(set);
-            let length = dot(mean, mean).sqrt();
-            if !(1e-140..1e140).contains(&length) {
-                u.copy_from_slice(&self.mle(&sets.get(set)?, None)?);
-            } else if self.by_angle {
-                u[0] = mean[1].atan2(mean[0]);
-            } else {
-                (0..u.len()).for_each(|j| u[j] = mean[j] / length);
+    fn mle_all(
+        self: Arc<Self>,
+        sets: &Statistics,
+        _: Option<&[f64]>,
+        out: &mut [f64],
+    ) -> Result<Failure> {
+        const RUN: usize = 4096;
+        let (dim, width) = (self.location.dim, out.len() / sets.count.max(1));
+        let runs = sets.summaries.chunks(RUN * dim).zip(out.chunks_mut(RUN * width.max(1)));
+        threads::for_each(runs, |(means, out)| {
+            if self.by_angle {
+                vectorized!(simd => for (means, out) in means.chunks(2 * LANES).zip(out.chunks_mut(LANES)) {
+                    let second = load(simd, means.get(LANES..).unwrap_or(&[]), 1.0);
+                    let (x, y) = load(simd, means, 1.0).deinterleave(second);
+                    store((x.abs() + y.abs()).simd_gt(0.0).select(atan2(y, x), splat(x, f64::NAN)), out);
+                });
+                return Ok(());
+            }
+            let mut lengths = vec![0.0; out.len() / dim];
+            self.distances(means, &mut lengths);
+            for ((u, mean), length) in out.chunks_mut(dim).zip(means.chunks(dim)).zip(lengths) {
+                u.iter_mut().zip(mean).for_each(|(u, mean)| *u = mean / length);
             }
             Ok(())
-        })
+        })?;
+        fill_missing_rows(sets.count, out, |set| self.mle(&sets.get(set)?, None))
     }
 
     fn covariance(&self, statistic: &Statistic, u: &[f64]) -> Result<Vec<f64>> {

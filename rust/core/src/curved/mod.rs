@@ -21,7 +21,7 @@ mod starts;
 mod statistic;
 mod target;
 
-pub use batch::Shared;
+pub(crate) use batch::{Cases, Fitter, Integrator, Precision, Wanted};
 pub(crate) use information::{Layout, TRUSTED, Totals};
 pub use model::Curved;
 pub(crate) use noise::Noise;

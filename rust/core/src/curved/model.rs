@@ -29,6 +29,7 @@ pub struct Curved {
     pub(super) restore: LazyTape,
     pub(super) declared: LazyTape,
     member: LazyTape,
+    pub(super) batch: super::batch::Tapes,
 }
 
 impl Curved {
@@ -80,6 +81,7 @@ impl Curved {
             restore: LazyTape::default(),
             declared: LazyTape::default(),
             member: LazyTape::default(),
+            batch: Default::default(),
         };
         Ok(model)
     }
@@ -187,6 +189,15 @@ impl Model for Curved {
 
     fn mle(&self, statistic: &Statistic, start: Option<&[f64]>) -> Result<Vec<f64>> {
         self.maximum_likelihood(statistic, start)
+    }
+
+    fn mle_all(
+        self: Arc<Self>,
+        statistics: &Statistics,
+        start: Option<&[f64]>,
+        out: &mut [f64],
+    ) -> Result<Failure> {
+        super::batch::fit_all(&self, statistics, start, out)
     }
 
     fn covariance(&self, statistic: &Statistic, u: &[f64]) -> Result<Vec<f64>> {

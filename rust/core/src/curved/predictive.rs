@@ -61,7 +61,6 @@ impl Predictive {
             self.compiled().log_density()?,
             Columns::by_item(points, sizes.width),
             sizes.parameters,
-            0,
             &describe,
         )?;
         Ok(found

@@ -117,7 +117,7 @@ impl Binary {
             Self::Mul => a * b,
             Self::Div => a / b,
             Self::Absorb => (a.simd_eq(zero) | b.simd_eq(zero)).select(zero, a * b),
-            Self::Atan2 => V::from_fn(a.simd, |lane| a[lane].atan2(b[lane])),
+            Self::Atan2 => el::atan2(a, b),
             Self::Less => a.simd_lt(b).select(one, zero),
             Self::LessEqual => a.simd_le(b).select(one, zero),
             Self::Equal => a.simd_eq(b).select(one, zero),

@@ -1,7 +1,11 @@
 //! Posterior means to order 1/n, from the MLE and the geometry there.
 
+mod batch;
+
 use std::any::Any;
 use std::sync::Arc;
+
+use batch::Batch;
 
 use super::field::LogPrior;
 use super::interface::{Design, Geometry, Quantity, Shift};
@@ -10,11 +14,11 @@ use super::sphere::scaled;
 use crate::closed_form::regression::LinearModel;
 use crate::curved::Curved;
 use crate::interface::{
-    Bayes, Densities, Density, EachDensity, Estimate, Method, Model, Options, Posterior,
-    Prediction, Statistic,
+    Bayes, Densities, Density, EachDensity, EachPosterior, Estimate, Method, Model, Options,
+    Posterior, Posteriors, Prediction, Statistic, Statistics,
 };
 use crate::numerics::small::dot;
-use crate::{Result, fail, require};
+use crate::{Error, Result, fail, require};
 
 /// A model with a prior, whose posteriors are expansions.
 pub struct Expansion {
@@ -67,7 +71,7 @@ impl Bayes for Expansion {
             options.rtol.is_none(),
             "an expansion has no tolerance to meet; leave out rtol=, and read error"
         );
-        let about = |error: crate::Error| error.within("method=\"expansion\" needs a regular MLE");
+        let about = |error: Error| error.within("method=\"expansion\" needs a regular MLE");
         let (u, design) = (
             self.model.mle(&statistic, options.start.as_deref()).map_err(about)?,
             self.design(&statistic)?,
@@ -75,6 +79,19 @@ impl Bayes for Expansion {
         let mean_shift =
             self.geometry.at(Quantity::MeanShift(&self.prior), &u, &design).map_err(about)?;
         Ok(Arc::new(Expanded { bayes: self, statistic, u, design, mean_shift }))
+    }
+
+    fn posteriors(
+        self: Arc<Self>,
+        statistics: Arc<Statistics>,
+        options: &Options,
+    ) -> Result<Arc<dyn Posteriors>> {
+        let is_independent = self.model_as::<Curved>().is_some_and(|curved| curved.covariates == 0);
+        if !is_independent || options.rtol.is_some() || statistics.count == 0 {
+            let alone = |set| self.clone().posterior(statistics.get(set)?, options);
+            return Ok(Arc::new(EachPosterior::new(statistics.count, alone)?));
+        }
+        Ok(Arc::new(Batch::new(self, statistics, options)?))
     }
 }
 

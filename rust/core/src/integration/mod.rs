@@ -31,6 +31,6 @@ pub use nested::{Accuracy, MAX_QUADRATURE_DIM, marginal, quadrature};
 pub use sampling::draw;
 pub use summit::Summit;
 pub use survey::{Survey, find_modes};
-pub use table::{Expectation, Features, Table};
+pub use table::{Expectation, Features, Table, Tilt, Tilts};
 pub use tabulated::Tabulated;
 pub use tails::Tail;

@@ -1,12 +1,15 @@
 //! Weighted nodes that can integrate any function, and say how well.
 
+mod reweighting;
+
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use reweighting::{Tilt, Tilts};
+
 use super::qmc::Generated;
 use super::rule::{Lanes, Reduced, Rule};
-use crate::expression::{Block, Columns, Tape};
-use crate::numerics::elementary::{exp_shifted, exp_weight};
+use crate::numerics::elementary::exp_shifted;
 use crate::numerics::simd::*;
 use crate::numerics::threads;
 use crate::{Result, vectorized};
@@ -73,6 +76,11 @@ impl Partial {
         self.sums.push(reduced.sum.to_array());
         self.size = (V::load_array(simd, self.size) + reduced.size).to_array();
         self.error = (V::load_array(simd, self.error) + reduced.error).to_array();
+    }
+
+    fn clear(&mut self) {
+        self.sums.clear();
+        (self.size, self.error) = Default::default();
     }
 
     fn append(&mut self, other: Self) {
@@ -184,6 +192,16 @@ impl Table {
         })
     }
 
+    /// [`Self::finish`], without a call where there is a single rule.
+    #[inline(always)]
+    fn total<S: Simd>(&self, simd: S, partial: &Partial) -> [V<S>; 3] {
+        let [sum, size, error] = match (self.levels.len(), &partial.sums[..]) {
+            (1, &[sum]) => [sum, partial.size, partial.error],
+            _ => self.finish(partial),
+        };
+        [V::load_array(simd, sum), V::load_array(simd, size), V::load_array(simd, error)]
+    }
+
     /// The mean of each function. `origins` holds a value near which each lies, which is subtracted
     /// first, so that errors are relative to the spread about it.
     pub fn expectations(&self, origins: &[f64], features: &Features) -> Result<Vec<Expectation>> {
@@ -242,155 +260,18 @@ impl Table {
         for (number, run) in self.runs.iter().enumerate() {
             threads::checkpoint()?;
             fill(number, self.items(run), &mut |vector, terms| {
-                self.reduce_run(run, terms, &[], &mut partials[vector..=vector])
+                self.reduce_run(run, terms, &mut partials[vector])
             });
         }
         Ok(partials.iter().map(|partial| self.finish(partial)[2]).collect())
     }
 
-    /// For each case, such as a data set or a new observation, reweights the nodes by a likelihood.
-    ///
-    /// `log_likelihood` takes a case as its point and a node's `inputs` numbers as its row, which
-    /// `describe` writes, followed by `features` functions whose means are wanted. Returns for each
-    /// case the log of the mean likelihood, with its absolute error, and then the features' means.
-    pub fn reweighted(
-        &self,
-        log_likelihood: &Tape,
-        cases: Columns,
-        inputs: usize,
-        features: usize,
-        describe: &Features,
-    ) -> Result<Vec<Expectation>> {
-        // Each case keeps a sum for every group of nodes until the last run is done.
-        let share = ((1 << 19) / (self.levels[0].len() * (1 + features)))
-            .next_multiple_of(LANES)
-            .clamp(LANES, 512);
-        let mut out = vec![Expectation::default(); cases.count() * (1 + features)];
-        threads::for_each(out.chunks_mut(share * (1 + features)).enumerate(), |(part, out)| {
-            let some = cases.slice(part * share..cases.count().min((part + 1) * share));
-            self.reweight_some(log_likelihood, some, inputs, features, describe)
-                .map(|found| out.copy_from_slice(&found))
-        })?;
-        Ok(out)
-    }
-
-    fn reweight_some(
-        &self,
-        log_likelihood: &Tape,
-        cases: Columns,
-        inputs: usize,
-        features: usize,
-        describe: &Features,
-    ) -> Result<Vec<Expectation>> {
-        let mut origin = vec![0.0; inputs + features];
-        describe(&self.centre, &mut origin)?;
-        // Each case is scaled by its likelihood at the centre. One that overflows lies far outside.
-        let shifts = log_likelihood.columns(cases, &origin[..inputs]);
-        let width = 1 + features;
-        let mut partials = vec![Partial::default(); cases.count().div_ceil(LANES) * width];
-        let mut terms: Vec<Lanes> = Vec::new();
-        let mut out = Vec::with_capacity(cases.count() * width);
-        for (number, run) in self.runs.iter().enumerate() {
-            threads::checkpoint()?;
-            let items = self.items(run);
-            let count = items.len();
-            let mut described = vec![0.0; (inputs + features) * count];
-            describe(&self.points(items.clone()), &mut described)?;
-            for (column, origin) in described.chunks_mut(count).zip(&origin).skip(inputs) {
-                column.iter_mut().for_each(|value| {
-                    *value = if value.is_finite() { *value - origin } else { 0.0 }
-                });
-            }
-            let log_weights = &self.log_weights[items.clone()];
-            // Few cases at a time, so that their terms stay in the cache.
-            let step = LANES * (1024 / count).clamp(4, Block::POINTS / LANES);
-            terms.resize(step.min(cases.count()).div_ceil(LANES) * count, [0.0; LANES]);
-            for first in (0..cases.count()).step_by(step) {
-                let some = cases.slice(first..cases.count().min(first + step));
-                log_likelihood.run(some, Columns::by_column(&described, count), |block| {
-                    weigh(block, log_weights, &shifts[first..first + some.count()], &mut terms);
-                });
-                let targets = partials[first / LANES * width..]
-                    .chunks_mut(width)
-                    .take(some.count().div_ceil(LANES));
-                for (vector, (partials, terms)) in targets.zip(terms.chunks(count)).enumerate() {
-                    self.reduce_run(run, terms, &described[inputs * count..], partials);
-                    if number + 1 == self.runs.len() {
-                        let shifts = &shifts[first + vector * LANES..];
-                        self.conclude(
-                            partials,
-                            &shifts[..shifts.len().min(LANES)],
-                            &origin[inputs..],
-                            &mut out,
-                        );
-                    }
-                }
-            }
-        }
-        Ok(out)
-    }
-
-    /// Adds one run's weights, and their products with each feature, to the partial sums.
-    fn reduce_run(
-        &self,
-        run: &Range<usize>,
-        terms: &[Lanes],
-        features: &[f64],
-        partials: &mut [Partial],
-    ) {
+    /// Adds one run's weighted terms to a partial sum.
+    fn reduce_run(&self, run: &Range<usize>, terms: &[Lanes], partial: &mut Partial) {
         let start = self.items(run).start;
         vectorized!(simd => for group in &self.levels[0][run.clone()] {
-            let range = group.items.start - start..group.items.end - start;
-            let weights = &terms[range.clone()];
-            partials[0].push(simd, group.rule.reduce(simd, weights.len(), #[inline(always)] |i| V::load_array_ref(simd, &weights[i])));
-            for (partial, column) in partials[1..].iter_mut().zip(features.chunks(terms.len())) {
-                let values = &column[range.clone()];
-                partial.push(simd, group.rule.reduce(simd, weights.len(), #[inline(always)] |i| V::load_array_ref(simd, &weights[i]) * values[i]));
-            }
+            let terms = &terms[group.items.start - start..group.items.end - start];
+            partial.push(simd, group.rule.reduce(simd, terms.len(), #[inline(always)] |i| V::load_array_ref(simd, &terms[i])));
         });
     }
-
-    /// Turns the partial sums of one vector of cases into their results.
-    fn conclude(
-        &self,
-        partials: &mut [Partial],
-        shifts: &[f64],
-        origins: &[f64],
-        out: &mut Vec<Expectation>,
-    ) {
-        let (start, width) = (out.len(), partials.len());
-        out.resize(start + shifts.len() * width, Expectation::default());
-        let [mass, _, mass_error] = self.finish(&std::mem::take(&mut partials[0]));
-        let mut log_mass = mass;
-        crate::numerics::elementary::ln_each(&mut log_mass);
-        for (lane, shift) in shifts.iter().enumerate() {
-            let in_range = log_mass[lane].abs() < 500.0 && shift.is_finite();
-            // A likelihood can sharpen the integrand in a way that a moment does not, so it gets a margin.
-            let error = if in_range { 4.0 * mass_error[lane] / mass[lane] } else { f64::INFINITY };
-            out[start + lane * width] =
-                Expectation { mean: shift + log_mass[lane], spread: 1.0, error };
-        }
-        for (feature, origin) in origins.iter().enumerate() {
-            let [sum, size, error] = self.finish(&std::mem::take(&mut partials[1 + feature]));
-            for lane in 0..shifts.len() {
-                let unit = mass[lane].recip();
-                out[start + lane * width + 1 + feature] = Expectation {
-                    mean: origin + sum[lane] * unit,
-                    spread: size[lane] * unit,
-                    error: error[lane] * unit,
-                };
-            }
-        }
-    }
-}
-
-/// Stores the weight times the likelihood of each node of a block, a vector of cases after another.
-fn weigh(block: &Block, log_weights: &[f64], shifts: &[f64], terms: &mut [Lanes]) {
-    vectorized!(simd => for (vector, terms) in terms.chunks_mut(log_weights.len()).take(block.vectors()).enumerate() {
-        let shift = load(simd, &shifts[vector * LANES..], 0.0);
-        for (row, node) in block.rows.clone().enumerate() {
-            let log_term = block.vector(simd, 0, row, vector) + (log_weights[node] - shift);
-            terms[node] = exp_weight(log_term.simd_gt(-700.0).select(log_term.min(600.0), splat(shift, -700.0))).to_array();
-        }
-    });
 }

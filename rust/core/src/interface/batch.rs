@@ -42,3 +42,25 @@ pub fn fill_rows(
     })?;
     Ok(first.into_inner().unwrap_or_else(PoisonError::into_inner))
 }
+
+/// [`fill_rows`] for the rows that hold NaN.
+pub fn fill_missing_rows(
+    count: usize,
+    out: &mut [f64],
+    find: impl Fn(usize) -> Result<Vec<f64>> + Sync,
+) -> Result<Failure> {
+    if !out.iter().fold(false, |any, value| any | value.is_nan()) {
+        return Ok(None);
+    }
+    let width = out.len() / count;
+    let is_missing = |item: &usize| out[item * width..][..width].iter().any(|value| value.is_nan());
+    let missing: Vec<usize> = (0..count).filter(is_missing).collect();
+    let mut rows = vec![0.0; missing.len() * width];
+    let fill =
+        |k: usize, row: &mut [f64]| find(missing[k]).map(|found| row.copy_from_slice(&found));
+    let failure = fill_rows(missing.len(), &mut rows, fill)?;
+    for (item, row) in missing.iter().zip(rows.chunks(width)) {
+        out[item * width..][..width].copy_from_slice(row);
+    }
+    Ok(failure.map(|(k, error)| (missing[k], error)))
+}

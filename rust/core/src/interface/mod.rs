@@ -8,7 +8,7 @@ mod posterior;
 mod prior;
 mod statistic;
 
-pub use batch::{Failure, fill_rows};
+pub use batch::{Failure, fill_missing_rows, fill_rows};
 pub use density::{Densities, Density, EachDensity, Probability, Support, quantiles_one_by_one};
 
 pub use model::{Bayes, Model};

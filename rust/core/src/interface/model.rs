@@ -39,7 +39,7 @@ pub trait Model: Any + Send + Sync {
 
     /// [`Self::mle`] for each data set, a row of `out` each.
     fn mle_all(
-        &self,
+        self: Arc<Self>,
         statistics: &Statistics,
         start: Option<&[f64]>,
         out: &mut [f64],

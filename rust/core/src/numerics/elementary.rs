@@ -1,6 +1,6 @@
 //! Elementary functions on vectors, good to a few ulps over the whole range of doubles.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, LOG2_E};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, FRAC_PI_4, LOG2_E, PI};
 
 use super::simd::*;
 
@@ -182,6 +182,35 @@ pub fn sin_cos<S: Simd>(x: V<S>) -> (V<S>, V<S>) {
     )
 }
 
+/// The angle of the point (x, y).
+#[inline(always)]
+pub fn atan2<S: Simd>(y: V<S>, x: V<S>) -> V<S> {
+    const ATAN: [f64; 12] = {
+        let (mut coefficients, mut k) = ([0.0; 12], 0);
+        while k < 12 {
+            coefficients[k] = if k % 2 == 0 { 1.0 } else { -1.0 } / (2 * k + 1) as f64;
+            k += 1;
+        }
+        coefficients
+    };
+    /// atan(0.4).
+    const MIDDLE: f64 = 0.3805063771123649;
+    let size = x.abs() + y.abs();
+    if !(size.simd_gt(1e-290) & size.simd_lt(1e290)).all_true() {
+        return V::from_fn(x.simd, |lane| y[lane].atan2(x[lane]));
+    }
+    // In the first octant, turn back by the angle whose tangent is 0, 0.4 or 1, which leaves a tangent
+    // of at most 0.21.
+    let (small, large) = (x.abs().min(y.abs()), x.abs().max(y.abs()));
+    let (is_low, is_high) = (small.simd_lt(large * 0.2), small.simd_gt(large * 0.66));
+    let tangent = is_high.select(splat(x, 1.0), is_low.select(splat(x, 0.0), splat(x, 0.4)));
+    let turn = is_high.select(splat(x, FRAC_PI_4), is_low.select(splat(x, 0.0), splat(x, MIDDLE)));
+    let rest = (-tangent).mul_add(large, small) / tangent.mul_add(small, large);
+    let angle = rest.mul_add(polynomial(rest * rest, &ATAN), turn);
+    let angle = y.abs().simd_gt(x.abs()).select(-angle + FRAC_PI_2, angle);
+    x.simd_lt(0.0).select(-angle + PI, angle).copysign(y)
+}
+
 /// Replaces each value v by e^(v - shift).
 pub fn exp_shifted(values: &mut [f64], shift: f64) {
     crate::vectorized!(simd => map(simd, values, #[inline(always)] |x| exp(x - shift)));
@@ -249,6 +278,7 @@ mod tests {
     agrees!(tanh_matches_libm, x => tanh(x), x.tanh());
     agrees!(sin_matches_libm, x => sin_cos(x).0, x.sin());
     agrees!(cos_matches_libm, x => sin_cos(x).1, x.cos());
+    agrees!(atan2_matches_libm, x => atan2(x, -x * 0.01 + 3.0), x.atan2(-x * 0.01 + 3.0));
     agrees!(expit_matches_libm, x => expit(x), 1.0 / (1.0 + (-x).exp()));
 
     #[test]

@@ -1,5 +1,6 @@
 //! SIMD, elementary and special functions, linear algebra, random numbers and threads.
 
+pub mod cubics;
 pub mod draws;
 pub mod elementary;
 pub mod random;

@@ -1,5 +1,8 @@
 //! Random streams. One stream per block of work makes results independent of the thread count.
 
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_PI_4, LN_2};
+
+use fearless_simd::{f32x16, i32x16};
 use rand::{RngExt, SeedableRng};
 
 use super::simd::*;
@@ -18,23 +21,105 @@ pub fn uniform(rng: &mut Rng) -> f64 {
     rng.sample(rand::distr::Open01)
 }
 
-/// Many of [`uniform`], from a generator of the same kind in each SIMD lane.
+/// A generator of the same kind in each SIMD lane.
+struct Lanes<S: Simd>([u64x8<S>; 4]);
+
+impl<S: Simd> Lanes<S> {
+    #[inline(always)]
+    fn new(simd: S, rng: &mut Rng) -> Self {
+        let mut state = [u64x8::splat(simd, 0); 4];
+        for word in &mut state {
+            *word = u64x8::load_array(simd, std::array::from_fn(|_| rng.random()));
+        }
+        Self(state)
+    }
+
+    #[inline(always)]
+    fn bits(&mut self) -> u64x8<S> {
+        let [a, b, c, d] = self.0;
+        let (sum, c, d) = (a + d, c ^ a, d ^ b);
+        self.0 = [a ^ d, b ^ c, c ^ (b << 17), (d << 45) | (d >> 19)];
+        ((sum << 23) | (sum >> 41)) + a
+    }
+}
+
+/// Many of [`uniform`].
 pub fn uniforms(rng: &mut Rng, out: &mut [f64]) {
-    let seeds: [[u64; LANES]; 4] = std::array::from_fn(|_| std::array::from_fn(|_| rng.random()));
     vectorized!(simd => {
-        let (mut a, mut b) = (u64x8::load_array(simd, seeds[0]), u64x8::load_array(simd, seeds[1]));
-        let (mut c, mut d) = (u64x8::load_array(simd, seeds[2]), u64x8::load_array(simd, seeds[3]));
+        let mut lanes = Lanes::new(simd, rng);
         for out in out.chunks_mut(LANES) {
-            let (sum, carried) = (a + d, b << 17);
-            let bits = ((sum << 23) | (sum >> 41)) + a;
-            (c, d) = (c ^ a, d ^ b);
-            (b, a) = (b ^ c, a ^ d);
-            (c, d) = (c ^ carried, (d << 45) | (d >> 19));
             // The middle of a cell of width 2^-52.
-            let above_one: V<_> = ((bits >> 12) | 1f64.to_bits()).bitcast();
+            let above_one: V<_> = ((lanes.bits() >> 12) | 1f64.to_bits()).bitcast();
             store(above_one - (1.0 - f64::EPSILON / 2.0), out);
         }
     });
+}
+
+/// Many standard normals, by Box and Muller's method in single precision. They are never zero, and
+/// reach 6.66. That moves a moment by about 1e-7 of itself, which 1e13 draws could not detect.
+pub fn normals(rng: &mut Rng, out: &mut [f64]) {
+    let (whole, rest) = out.as_chunks_mut::<{ 4 * LANES }>();
+    let mut spare = [[0.0; 4 * LANES]];
+    let wanted = usize::from(!rest.is_empty());
+    vectorized!(simd => {
+        let mut lanes = Lanes::new(simd, rng);
+        for run in whole.chunks_mut(16).chain([&mut spare[..wanted]]) {
+            // Two short loops keep their constants in registers, and overlap more iterations.
+            let mut polar = [([0.0; 2 * LANES], [0; 2 * LANES]); 16];
+            for polar in &mut polar[..run.len()] {
+                let (first, second): (_, i32x16<_>) = (lanes.bits(), lanes.bits().bitcast());
+                *polar = (radii(first.bitcast()).to_array(), second.to_array());
+            }
+            for (out, (radius, bits)) in run.iter_mut().zip(&polar) {
+                let radius = f32x16::load_array_ref(simd, radius);
+                let sides = directions(i32x16::load_array_ref(simd, bits));
+                for (side, out) in sides.into_iter().zip(out.as_chunks_mut::<{ 2 * LANES }>().0) {
+                    let (low, high) = (side * radius).widen();
+                    store(low, out);
+                    store(high, &mut out[LANES..]);
+                }
+            }
+        }
+    });
+    rest.copy_from_slice(&spare[0][..rest.len()]);
+}
+
+#[inline(always)]
+fn horner<S: Simd, const N: usize>(x: f32x16<S>, coefficients: [f32; N]) -> f32x16<S> {
+    let mut sum = f32x16::splat(x.simd, coefficients[N - 1]);
+    for k in (0..N - 1).rev() {
+        sum = sum.mul_add(x, coefficients[k]);
+    }
+    sum
+}
+
+/// sqrt(-2 ln u), with u uniform on 2^31 cells.
+#[inline(always)]
+fn radii<S: Simd>(bits: i32x16<S>) -> f32x16<S> {
+    const ROOT_HALF: i32 = FRAC_1_SQRT_2.to_bits() as i32;
+    const CELL: f32 = 1.0 / (1u32 << 31) as f32;
+    let cell: f32x16<S> = (bits & i32::MAX).to_float();
+    let u = cell.mul_add(CELL, 0.5 * CELL).min(1.0 - f32::EPSILON / 2.0);
+    // u = 2^k m with m within a factor of sqrt 2 of one, and ln m = 2 atanh(s).
+    let shifted = u.bitcast::<i32x16<S>>() - ROOT_HALF;
+    let k: f32x16<S> = (shifted >> 23).to_float();
+    let m: f32x16<S> = ((shifted & ((1 << 23) - 1)) + ROOT_HALF).bitcast();
+    let s = (m - 1.0) / (m + 1.0);
+    let series = horner(s * s, [-4.0, -4.0 / 3.0, -4.0 / 5.0, -4.0 / 7.0]);
+    k.mul_add(-2.0 * LN_2, s * series).sqrt()
+}
+
+/// A point of the unit circle. It starts within an eighth of a turn of the first axis, and the two
+/// lowest bits reflect it into any of the four such arcs.
+#[inline(always)]
+fn directions<S: Simd>(bits: i32x16<S>) -> [f32x16<S>; 2] {
+    let angle = (bits | 1).to_float::<f32x16<S>>() * (FRAC_PI_4 / (1u32 << 31) as f32);
+    let square = angle * angle;
+    let sin = angle * horner(square, [1.0, -1.0 / 6.0, 1.0 / 120.0, -1.0 / 5040.0, 1.0 / 362880.0]);
+    let cos = horner(square, [1.0, -0.5, 1.0 / 24.0, -1.0 / 720.0, 1.0 / 40320.0]);
+    let cos: f32x16<S> = (cos.bitcast::<i32x16<S>>() ^ (bits << 31)).bitcast();
+    let stays = (bits & 2).simd_eq(0);
+    [stays.select(cos, sin), stays.select(sin, cos)]
 }
 
 pub fn normal(rng: &mut Rng) -> f64 {
@@ -43,4 +128,27 @@ pub fn normal(rng: &mut Rng) -> f64 {
 
 pub fn exponential(rng: &mut Rng) -> f64 {
     rng.sample(rand_distr::Exp1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::numerics::special::normal_cdf;
+
+    #[test]
+    fn normals_follow_their_law_and_pairs_are_independent() {
+        const CELLS: usize = 32;
+        let mut levels = vec![0.0; (1 << 21) + 5];
+        normals(&mut stream(0, 0), &mut levels);
+        assert!(levels.iter().all(|&z| z != 0.0));
+        vectorized!(simd => map(simd, &mut levels, #[inline(always)] |z| normal_cdf(z)));
+        let mut counts = [0.0; CELLS * CELLS];
+        for (first, second) in levels.chunks_exact(4 * LANES).map(|run| run.split_at(2 * LANES)) {
+            for (a, b) in first.iter().zip(second) {
+                counts[(a * CELLS as f64) as usize * CELLS + (b * CELLS as f64) as usize] += 1.0;
+            }
+        }
+        let pearson: f64 = counts.iter().map(|count: &f64| (count - 1024.0).powi(2) / 1024.0).sum();
+        assert!((pearson - 1023.0).abs() < 4.0 * 2046f64.sqrt(), "{pearson}");
+    }
 }

@@ -92,6 +92,45 @@ pub fn all_finite(values: &[f64]) -> bool {
     })
 }
 
+/// Replaces some columns by a function of some others and of themselves. All have one length. The
+/// kernel is compiled twice, so that the main loop has no test for a last, partial vector.
+#[inline(always)]
+pub fn update<S: Simd, const N: usize, const M: usize>(
+    simd: S,
+    inputs: [&[f64]; N],
+    mut columns: [&mut [f64]; M],
+    kernel: impl Fn([V<S>; N], [V<S>; M]) -> [V<S>; M],
+) {
+    let (whole, end) = (columns[0].len() / LANES, columns[0].len() / LANES * LANES);
+    let (mut read, mut own) = ([V::splat(simd, 0.0); N], [V::splat(simd, 0.0); M]);
+    let sources = inputs.map(|input| &input.as_chunks::<LANES>().0[..whole]);
+    let targets = columns.each_mut().map(|column| &mut column.as_chunks_mut::<LANES>().0[..whole]);
+    for at in 0..whole {
+        for k in 0..N {
+            read[k] = V::load_array_ref(simd, &sources[k][at]);
+        }
+        for k in 0..M {
+            own[k] = V::load_array_ref(simd, &targets[k][at]);
+        }
+        own = kernel(read, own);
+        for k in 0..M {
+            own[k].store_array(&mut targets[k][at]);
+        }
+    }
+    if end < columns[0].len() {
+        for k in 0..N {
+            read[k] = load(simd, &inputs[k][end..], inputs[k][end]);
+        }
+        for k in 0..M {
+            own[k] = load(simd, &columns[k][end..], columns[k][end]);
+        }
+        own = kernel(read, own);
+        for k in 0..M {
+            store(own[k], &mut columns[k][end..]);
+        }
+    }
+}
+
 /// Passes each column of up to [`LANES`] rows, stored row by row, to `visit` with its index. Spare
 /// lanes repeat the last row.
 #[inline(always)]

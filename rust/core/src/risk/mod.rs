@@ -41,9 +41,8 @@ pub enum Rule {
     Bayes(usize),
     /// The extended plug-in, to order 1 / n.
     Expansion(usize),
-    /// The MLE moved by alpha / n along the model, and across it by this multiple of the optimal
-    /// shift, over n.
-    Shifted(Alpha, f64),
+    /// The MLE moved by alpha / n along the model, and by beta / n across it.
+    Shifted(Alpha, Beta),
     /// About this centre.
     EmpiricalBayes(Vec<f64>),
     Custom(Estimator),
@@ -57,10 +56,27 @@ pub enum Alpha {
     Written(Arc<Function>),
 }
 
+#[derive(Clone)]
+pub enum Beta {
+    /// The optimal orthogonal shift, times a number.
+    Optimal(f64),
+    /// From the flat parameter vector to a change of eta at each row of the design.
+    Written(Arc<Function>),
+}
+
 impl Rule {
     /// Whether it shares the model's symmetries, as a user's own may not.
     fn is_equivariant(&self) -> bool {
-        !matches!(self, Self::Custom(_) | Self::Shifted(Alpha::Written(_), _))
+        !matches!(
+            self,
+            Self::Custom(_)
+                | Self::Shifted(Alpha::Written(_), _)
+                | Self::Shifted(_, Beta::Written(_))
+        )
+    }
+
+    fn is_bayes(&self) -> bool {
+        matches!(self, Self::Bayes(_))
     }
 
     fn needs_mle(&self) -> bool {
@@ -76,6 +92,8 @@ pub struct Design {
     /// Rows of covariates, and their number. Independent data have one, which is empty.
     pub given: Vec<f64>,
     pub rows: usize,
+    /// The most that may be drawn, which tells how much preparation will pay.
+    pub replicates: u64,
     pub priors: Vec<Prior>,
     pub rules: Vec<Rule>,
 }
@@ -89,8 +107,9 @@ pub trait Experiment: Send + Sync {
     fn axes(&self) -> usize;
 
     /// Writes each rule's losses, one rule after another, with NaN where a rule gives no density. A
-    /// loss may be replaced by an unbiased estimate. Returns how many MLEs lay on the boundary.
-    fn losses(&self, draws: &mut Draws, count: usize, out: &mut [f64]) -> Result<usize>;
+    /// loss may be replaced by an unbiased estimate. Returns the replicates whose MLE lay on the
+    /// boundary.
+    fn losses(&self, draws: &mut Draws, count: usize, out: &mut [f64]) -> Result<Vec<usize>>;
 }
 
 fn downcast<M: Model>(model: &Arc<dyn Model>) -> Option<Arc<M>> {
@@ -128,6 +147,14 @@ fn if_defined<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(Error::Undefined(_)) => Ok(None),
         outcome => outcome.map(Some),
+    }
+}
+
+/// A result, or nothing if it failed for any cause but an interrupt.
+fn unless_failed<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(Error::Interrupted) => Err(Error::Interrupted),
+        outcome => Ok(outcome.ok()),
     }
 }
 

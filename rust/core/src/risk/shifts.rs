@@ -2,38 +2,33 @@
 
 use std::sync::Arc;
 
-use super::{Alpha, Design, Rule, Truth, downcast};
+use super::{Alpha, Beta, Design, Rule, Truth, downcast, unless_failed};
 use crate::closed_form::{FisherSphere, NormalMean};
 use crate::expression::{Columns, Function, Tape};
 use crate::geometry::{self, Geometry, LogPrior, Orthogonal, Quantity, Shift};
 use crate::interface::{Density, Model};
 use crate::numerics::small;
-use crate::{Error, Result, fail, require};
+use crate::{Result, fail, require};
 
-enum Move {
+enum Along {
+    /// With the optimal orthogonal shift, in one straight line.
     Expansion(LogPrior),
-    /// Along the model, and then by a multiple of the optimal orthogonal shift.
-    Prior(LogPrior, f64, f64),
-    Written(Tape, f64),
+    Prior(LogPrior, f64),
+    Written(Tape),
 }
 
 pub struct Shifter {
     pub geometry: Arc<dyn Geometry>,
     pub rows: geometry::Design,
     n: f64,
-    how: Move,
+    along: Along,
+    /// The multiple of the optimal orthogonal shift, or the change of eta that takes its place.
+    across: f64,
+    change: Option<Tape>,
 }
 
 fn rows_of(design: &Design) -> geometry::Design {
     geometry::Design::new(design.given.clone(), design.rows)
-}
-
-/// A result, or nothing where the geometry has none: on the boundary, say, or outside the family.
-fn if_regular<T>(outcome: Result<T>) -> Result<Option<T>> {
-    match outcome {
-        Err(Error::Interrupted) => Err(Error::Interrupted),
-        outcome => Ok(outcome.ok()),
-    }
 }
 
 fn compiled(alpha: &Function, width: usize) -> Result<Tape> {
@@ -42,6 +37,18 @@ fn compiled(alpha: &Function, width: usize) -> Result<Tape> {
         "alpha must return {width} numbers, a shift for each entry of u"
     );
     Ok(Tape::new(alpha, width))
+}
+
+/// A written beta, for a design with this many entries of eta in all.
+fn change_of_eta(beta: &Function, geometry: &dyn Geometry, rows: usize) -> Result<Tape> {
+    let size = rows * geometry.statistic();
+    require!(
+        beta.outputs() == size,
+        "beta must return {size} numbers, a change for each entry of eta{}, not {}",
+        if rows > 1 { " at each row of given" } else { "" },
+        beta.outputs()
+    );
+    Ok(Tape::new(beta, geometry.width()))
 }
 
 impl Shifter {
@@ -53,17 +60,22 @@ impl Shifter {
         let shifter = |rule: &Rule| {
             let Some(geometry) = geometry.clone() else { return Ok(None) };
             let prior = |prior: &usize| geometry.prior(&design.priors[*prior]);
-            let how = match rule {
-                Rule::Expansion(own) => Move::Expansion(prior(own)?),
-                Rule::Shifted(Alpha::Prior(own, times), beta) => {
-                    Move::Prior(prior(own)?, *times, *beta)
-                }
-                Rule::Shifted(Alpha::Written(alpha), beta) => {
-                    Move::Written(compiled(alpha, geometry.width())?, *beta)
+            let along = match rule {
+                Rule::Expansion(own) => Along::Expansion(prior(own)?),
+                Rule::Shifted(Alpha::Prior(own, times), _) => Along::Prior(prior(own)?, *times),
+                Rule::Shifted(Alpha::Written(alpha), _) => {
+                    Along::Written(compiled(alpha, geometry.width())?)
                 }
                 _ => return Ok(None),
             };
-            Ok(Some(Self { geometry, rows: rows_of(design), n: design.n, how }))
+            let (across, change) = match rule {
+                Rule::Shifted(_, Beta::Optimal(times)) => (*times, None),
+                Rule::Shifted(_, Beta::Written(beta)) => {
+                    (0.0, Some(change_of_eta(beta, &*geometry, design.rows)?))
+                }
+                _ => (1.0, None),
+            };
+            Ok(Some(Self { geometry, rows: rows_of(design), n: design.n, along, across, change }))
         };
         design.rules.iter().map(shifter).collect()
     }
@@ -72,14 +84,14 @@ impl Shifter {
     /// there. A point is NaN where its move is undefined.
     pub fn moved(&self, fits: &[f64]) -> Result<(Vec<f64>, Shift<'_>)> {
         let (geometry, width) = (&*self.geometry, self.geometry.width());
-        let (steps, times, beta) = match &self.how {
-            Move::Expansion(prior) => return Ok((fits.to_vec(), Shift::expansion(prior, self.n))),
-            Move::Prior(prior, times, beta) => {
+        let (mut steps, times) = match &self.along {
+            Along::Expansion(prior) => return Ok((fits.to_vec(), Shift::expansion(prior, self.n))),
+            Along::Prior(prior, times) => {
                 let mut steps = vec![0.0; fits.len() / width * geometry.dim()];
                 geometry.compute(Quantity::ParallelShift(prior), fits, &self.rows, &mut steps)?;
-                (steps, *times, beta)
+                (steps, *times)
             }
-            Move::Written(alpha, beta) => {
+            Along::Written(alpha) => {
                 let velocities =
                     small::transposed(&alpha.columns(Columns::by_item(fits, width), &[]), width);
                 let step = |(u, velocity)| {
@@ -87,14 +99,10 @@ impl Shifter {
                         .components(u, velocity)
                         .unwrap_or_else(|_| vec![f64::NAN; geometry.dim()])
                 };
-                (
-                    fits.chunks(width).zip(velocities.chunks(width)).flat_map(step).collect(),
-                    1.0,
-                    beta,
-                )
+                (fits.chunks(width).zip(velocities.chunks(width)).flat_map(step).collect(), 1.0)
             }
         };
-        let (mut steps, mut points) = (steps, vec![f64::NAN; fits.len()]);
+        let mut points = vec![f64::NAN; fits.len()];
         steps.iter_mut().for_each(|step| *step *= times / self.n);
         for ((u, step), out) in
             fits.chunks(width).zip(steps.chunks(geometry.dim())).zip(points.chunks_mut(width))
@@ -103,15 +111,30 @@ impl Shifter {
                 out.copy_from_slice(&geometry.moved(u, step)?);
             }
         }
-        Ok((points, Shift { parallel: None, orthogonal: beta / self.n }))
+        Ok((points, Shift { parallel: None, orthogonal: self.across / self.n }))
     }
 
-    /// The density at each row for one MLE, if there is one.
+    /// Whether [`Self::moved`] leaves out a change of eta, so that only [`Self::densities`] will do.
+    pub fn changes_eta(&self) -> bool {
+        self.change.is_some()
+    }
+
+    /// The density at each row for one MLE. There is none on the boundary, or outside the family.
     pub fn densities(&self, fit: &[f64]) -> Result<Option<Vec<Arc<dyn Density>>>> {
-        match self.moved(fit)? {
-            (point, _) if point[0].is_nan() => Ok(None),
-            (point, shift) => {
-                if_regular(self.geometry.members(&point, shift, &self.rows, &self.rows))
+        let (geometry, (point, shift)) = (&*self.geometry, self.moved(fit)?);
+        match &self.change {
+            _ if point[0].is_nan() => Ok(None),
+            None => unless_failed(geometry.members(&point, shift, &self.rows, &self.rows)),
+            Some(beta) => {
+                let change: Vec<f64> =
+                    beta.at(fit, &[]).iter().map(|entry| entry / self.n).collect();
+                let member =
+                    |(row, change)| geometry.member_beside(&point, self.rows.row(row), change);
+                let members =
+                    || change.chunks(geometry.statistic()).enumerate().map(member).collect();
+                unless_failed(
+                    geometry.at(Quantity::LogJeffreys, &point, &self.rows).and_then(|_| members()),
+                )
             }
         }
     }
@@ -155,11 +178,17 @@ pub fn limits(model: &Arc<dyn Model>, design: &Design) -> Result<Vec<f64>> {
                     Alpha::Prior(prior, times) => parallel(prior, *times)?,
                     Alpha::Written(alpha) => geometry::parallel_risk(&*geometry, alpha, &rows)?(u)?,
                 };
+                let risk = |beta: Orthogonal| geometry::orthogonal_risk(&*geometry, u, beta, &rows);
                 along
-                    + geometry::orthogonal_risk(&*geometry, u, Orthogonal::Multiple(*beta), &rows)?
+                    + match beta {
+                        Beta::Optimal(times) => risk(Orthogonal::Multiple(*times))?,
+                        Beta::Written(beta) => risk(Orthogonal::Change(
+                            &change_of_eta(beta, &*geometry, design.rows)?.at(u, &[]),
+                        ))?,
+                    }
             }
             _ => f64::NAN,
         })
     };
-    design.rules.iter().map(|rule| Ok(if_regular(limit(rule))?.unwrap_or(f64::NAN))).collect()
+    design.rules.iter().map(|rule| Ok(unless_failed(limit(rule))?.unwrap_or(f64::NAN))).collect()
 }

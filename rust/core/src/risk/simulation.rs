@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::Experiment;
-use super::tally::{Extremes, Moments};
+use super::tally::{Count, Extremes, Moments};
 use crate::numerics::draws::Draws;
 use crate::numerics::sobol::Sobol;
 use crate::numerics::{random, threads};
@@ -15,8 +15,8 @@ use crate::{Result, fail, require};
 const RUNS: usize = 32;
 /// Blocks whose results are held at one time.
 const WAVE: usize = 1024;
-/// The most Sobol coordinates. Further ones gain nothing over random draws.
-const MAX_AXES: usize = 64;
+/// The most Sobol coordinates. Each has a scramble to set up, and may have a table of quantiles.
+const MAX_AXES: usize = 256;
 /// The tail index below which the mean is taken to be infinite. It lies two standard errors above one.
 const NO_MEAN: f64 = 1.19;
 
@@ -53,9 +53,9 @@ pub struct Simulation {
     /// For each run, and within it for each of [`pairs`].
     moments: Vec<Moments>,
     extremes: Vec<Extremes>,
-    infinite: Vec<AtomicU64>,
-    undefined: Vec<AtomicU64>,
-    boundary: AtomicU64,
+    infinite: Vec<Count>,
+    undefined: Vec<Count>,
+    boundary: Count,
 }
 
 /// The pairs of rules with i <= j.
@@ -76,7 +76,7 @@ impl Simulation {
         let axes = experiment.axes().min(MAX_AXES);
         let uses_sobol = how == Sampling::Sobol || (how == Sampling::Auto && axes > 0);
         let scramble = |run| Sobol::new(axes, &mut random::stream(seed, u64::MAX - run as u64));
-        let counters = || (0..rules).map(|_| AtomicU64::new(0)).collect();
+        let counters = || (0..rules).map(|_| Count::default()).collect();
         Self {
             scrambles: (0..if uses_sobol { RUNS } else { 0 }).map(scramble).collect(),
             experiment,
@@ -87,7 +87,7 @@ impl Simulation {
             extremes: (0..rules).map(|_| Extremes::default()).collect(),
             infinite: counters(),
             undefined: counters(),
-            boundary: AtomicU64::new(0),
+            boundary: Count::default(),
         }
     }
 
@@ -100,7 +100,11 @@ impl Simulation {
             None => Draws::random(rng),
         };
         let boundary = self.experiment.losses(&mut draws, count, losses)?;
-        self.boundary.fetch_add(boundary as u64, Relaxed);
+        let weights = draws.weights();
+        self.boundary.add(boundary.into_iter(), weights);
+        for losses in losses.chunks_mut(count) {
+            losses.iter_mut().zip(weights).for_each(|(loss, weight)| *loss *= weight);
+        }
         let of = |rule: usize| &losses[rule * count..][..count];
         let pair = |(i, j): (usize, usize)| {
             let moments = Moments::of(of(i), (i != j).then(|| of(j)));
@@ -108,9 +112,8 @@ impl Simulation {
                 self.extremes[i].add(of(i));
             }
             if i == j && !moments.mean.is_finite() {
-                let tally = |is: fn(f64) -> bool| of(i).iter().filter(|&&loss| is(loss)).count();
-                self.infinite[i].fetch_add(tally(f64::is_infinite) as u64, Relaxed);
-                self.undefined[i].fetch_add(tally(f64::is_nan) as u64, Relaxed);
+                self.infinite[i].add((0..count).filter(|&k| of(i)[k].is_infinite()), weights);
+                self.undefined[i].add((0..count).filter(|&k| of(i)[k].is_nan()), weights);
             }
             moments
         };
@@ -186,7 +189,7 @@ impl Simulation {
 
     pub fn report(&self) -> Report {
         let (rules, is_sobol) = (self.rules, !self.scrambles.is_empty());
-        let read = |counters: &[AtomicU64]| counters.iter().map(|n| n.load(Relaxed)).collect();
+        let read = |counts: &[Count]| counts.iter().map(|n| n.get().min(self.replicates)).collect();
         let mut report = Report {
             replicates: self.replicates,
             is_sobol,
@@ -199,7 +202,7 @@ impl Simulation {
                 .iter()
                 .map(|e| e.tail_index(self.replicates as f64))
                 .collect(),
-            boundary: self.boundary.load(Relaxed),
+            boundary: self.boundary.get().min(self.replicates),
         };
         // Infinity for a rule whose risk is infinite, and else zero.
         let overflow = |rule: usize| match report.infinite[rule] + report.undefined[rule] {

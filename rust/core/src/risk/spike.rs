@@ -15,7 +15,6 @@ use super::{Design, Estimator, Experiment, Rule, Truth, controlled, if_defined};
 use crate::closed_form::spike::scatter::Scatter;
 use crate::closed_form::spike::{Spike, SpikedCovariance, tridiagonal_spectrum};
 use crate::closed_form::{FactoredNormal, Projection};
-
 use crate::interface::{Bayes, Data, Density, Model, Options, Posterior, Prediction, Statistic};
 use crate::numerics::draws::Draws;
 use crate::numerics::simd::LANES;
@@ -260,7 +259,7 @@ impl Experiment for Spiked {
         if self.needs_data { 0 } else { 1 + self.entries() + (1 + FUTURES) * self.model.dim }
     }
 
-    fn losses(&self, draws: &mut Draws, count: usize, out: &mut [f64]) -> Result<usize> {
+    fn losses(&self, draws: &mut Draws, count: usize, out: &mut [f64]) -> Result<Vec<usize>> {
         let (model, Design { truth, rules, .. }) = (&*self.model, &self.design);
         let (dim, points) = (model.dim, truth.points(draws, count)?);
         let entries = if self.needs_data { 0 } else { self.entries() };
@@ -275,7 +274,7 @@ impl Experiment for Spiked {
             draws.normals(column);
             Ok(())
         })?;
-        let (mut boundary, mut kept) = (0, Vec::new());
+        let (mut boundary, mut kept) = (Vec::new(), Vec::new());
         for (i, u) in points.chunks(model.size()).cycle().take(count).enumerate() {
             threads::checkpoint()?;
             let (offset, future) =
@@ -295,7 +294,7 @@ impl Experiment for Spiked {
             let posterior =
                 |prior: usize| posteriors[prior].clone().expect("a rule's prior has a posterior");
             let fit = if_defined(model.mle(&statistic, None))?;
-            boundary += usize::from(fit.as_ref().is_some_and(|u| u[0] == 0.0));
+            boundary.extend(fit.as_ref().is_some_and(|u| u[0] == 0.0).then_some(i));
             for ((rule, shifter), out) in
                 rules.iter().zip(&self.shifters).zip(out.chunks_mut(count))
             {

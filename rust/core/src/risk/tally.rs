@@ -1,5 +1,7 @@
 //! What is kept of the losses: moments, and the largest few.
 
+use std::cmp::Reverse;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 use crate::numerics::elementary::{ln_each, log_sum_exp};
@@ -18,17 +20,11 @@ impl Moments {
     /// Of `first` less `second`, or of `first` alone. Sums are taken about one of the values.
     pub fn of(first: &[f64], second: Option<&[f64]>) -> Self {
         let origin = first[0] - second.map_or(0.0, |second| second[0]);
-        let (sum, squares) = vectorized!(simd => {
-            let (mut sum, mut squares) = (V::splat(simd, 0.0), V::splat(simd, 0.0));
-            for at in (0..first.len()).step_by(LANES) {
-                let mut value = load(simd, &first[at..], first[0]);
-                if let Some(second) = second {
-                    value -= load(simd, &second[at..], second[0]);
-                }
-                value -= origin;
-                (sum, squares) = (sum + value, value.mul_add(value, squares));
+        let (sum, squares) = vectorized!(simd => match second {
+            None => power_sums(simd, [first], #[inline(always)] |[value]| value - origin),
+            Some(second) => {
+                power_sums(simd, [first, second], #[inline(always)] |[a, b]| a - b - origin)
             }
-            (sum.to_array().iter().sum::<f64>(), squares.to_array().iter().sum::<f64>())
         });
         let count = first.len() as f64;
         Self { count, mean: origin + sum / count, squares: (squares - sum * sum / count).max(0.0) }
@@ -46,6 +42,52 @@ impl Moments {
     }
 }
 
+/// The sum of a function of some columns, and of its square. It must be zero in the first row.
+#[inline(always)]
+fn power_sums<S: Simd, const N: usize>(
+    simd: S,
+    columns: [&[f64]; N],
+    term: impl Fn([V<S>; N]) -> V<S>,
+) -> (f64, f64) {
+    let zero = V::splat(simd, 0.0);
+    let (mut sum, mut squares, mut values) = (zero, zero, [zero; N]);
+    let whole = columns[0].len() / LANES;
+    let vectors = columns.map(|column| &column.as_chunks::<LANES>().0[..whole]);
+    for at in 0..whole {
+        for k in 0..N {
+            values[k] = V::load_array_ref(simd, &vectors[k][at]);
+        }
+        let value = term(values);
+        (sum, squares) = (sum + value, value.mul_add(value, squares));
+    }
+    for k in 0..N {
+        values[k] = load(simd, &columns[k][whole * LANES..], columns[k][0]);
+    }
+    let value = term(values);
+    ((sum + value).reduce_sum(), value.mul_add(value, squares).reduce_sum())
+}
+
+/// How many replicates have some property, each counted by its importance weight. It is kept in
+/// fixed point, so that the order of arrival does not matter.
+#[derive(Default)]
+pub struct Count(AtomicU64);
+
+impl Count {
+    const UNIT: f64 = (1 << 20) as f64;
+
+    /// `weights` is empty if all are one.
+    pub fn add(&self, replicates: impl Iterator<Item = usize>, weights: &[f64]) {
+        let total: f64 = replicates.map(|i| weights.get(i).unwrap_or(&1.0)).sum();
+        self.0.fetch_add((total * Self::UNIT).ceil() as u64, Relaxed);
+    }
+
+    /// At least one if any was seen.
+    pub fn get(&self) -> u64 {
+        let total = self.0.load(Relaxed);
+        ((total as f64 / Self::UNIT).round() as u64).max(total.min(1))
+    }
+}
+
 /// The largest finite losses in size. Which they are does not depend on the order of arrival.
 #[derive(Default)]
 pub struct Extremes(Mutex<(f64, Vec<f64>)>);
@@ -56,18 +98,24 @@ impl Extremes {
     pub fn add(&self, losses: &[f64]) {
         let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let (least, mut found) = (lock().0, Vec::new());
-        vectorized!(simd => for chunk in losses.chunks(LANES) {
-            if load(simd, chunk, 0.0).abs().simd_gt(least).any_true() {
-                found.extend(chunk.iter().map(|loss| loss.abs()).filter(|&size| size > least && size.is_finite()));
+        let mut keep = |some: &[f64]| {
+            let sizes = some.iter().map(|loss| loss.abs());
+            found.extend(sizes.filter(|&size| size > least && size.is_finite()));
+        };
+        let (vectors, rest) = losses.as_chunks::<LANES>();
+        vectorized!(simd => for vector in vectors {
+            if V::load_array_ref(simd, vector).abs().simd_gt(least).any_true() {
+                keep(vector);
             }
         });
+        keep(rest);
         if found.is_empty() {
             return;
         }
         let (least, kept) = &mut *lock();
         kept.append(&mut found);
         if kept.len() > 3 * Self::KEPT / 2 {
-            *least = *kept.select_nth_unstable_by(Self::KEPT, |a, b| b.total_cmp(a)).1;
+            *least = *kept.select_nth_unstable_by_key(Self::KEPT, falling).1;
             kept.truncate(Self::KEPT + 1);
         }
     }
@@ -80,7 +128,7 @@ impl Extremes {
         if depth < 16 || sizes.len() <= depth {
             return f64::INFINITY;
         }
-        sizes.sort_unstable_by(|a, b| b.total_cmp(a));
+        sizes.sort_unstable_by_key(falling);
         // The fitted shape has about this standard error. With many losses, the bar falls below 1/2,
         // where the variance is infinite already.
         let noise = 1.5 / (depth as f64).sqrt();
@@ -102,6 +150,11 @@ impl Extremes {
         );
         if shape > bar { shape.recip() } else { f64::INFINITY }
     }
+}
+
+/// Positive numbers have the order of their bits.
+fn falling(size: &f64) -> Reverse<u64> {
+    Reverse(size.to_bits())
 }
 
 /// The shape of a generalised Pareto distribution fitted to falling excesses, as Zhang and Stephens

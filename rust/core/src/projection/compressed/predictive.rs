@@ -43,7 +43,6 @@ impl CompressedPosterior {
             &self.model().by_observation,
             cases,
             charted.space.width(),
-            0,
             &describe,
         )?;
         Ok(found.iter().map(|found| (found.mean, found.error <= tolerance)).unzip())

@@ -1,29 +1,27 @@
 //! Any model on the general engine. With covariates, a loss is averaged over the design's rows.
 
-mod newton;
 mod posteriors;
 mod replicates;
+mod surface;
 
 use std::any::Any;
 use std::sync::Arc;
 
-use newton::Newton;
-use posteriors::{Found, Needs, Posteriors};
+use posteriors::{Found, Posteriors};
 use replicates::{Future, Replicates, Sampler};
+use surface::Surface;
 
 use super::shifts::Shifter;
-use super::{Design, Estimator, Experiment, Rule, Truth, controlled};
+use super::{Design, Estimator, Experiment, Rule, controlled, if_defined, unless_failed};
 use crate::Result;
-use crate::curved::Curved;
+use crate::curved::{Cases, Curved, Fitter, Precision};
 use crate::expression::{Columns, Tape};
+use crate::families::Member;
 use crate::geometry;
-use crate::interface::{Model, Statistics};
+use crate::interface::{Density, Model};
 use crate::numerics::draws::Draws;
-use crate::numerics::{random, small};
+use crate::numerics::{small, threads};
 use crate::space::Domain;
-
-/// Data sets whose MLEs tell where the others' are to be sought.
-const PILOTS: usize = 32;
 
 /// For each row of the design, the family's parameters in each replicate, one parameter after
 /// another. They are NaN where there is no member.
@@ -35,8 +33,10 @@ pub struct General {
     rules: Vec<Rule>,
     posteriors: Vec<Posteriors>,
     shifters: Vec<Option<Shifter>>,
-    /// If any rule needs the MLE.
-    newton: Option<Newton>,
+    fitter: Option<Fitter>,
+    surface: Option<Surface>,
+    /// For each entry of u. An angle has none.
+    bounds: Vec<[f64; 2]>,
     /// KL(p, q), with p then q as points.
     loss: Tape,
     /// The log likelihood, with a member and then a summary as points.
@@ -45,30 +45,29 @@ pub struct General {
     summary: Tape,
 }
 
+fn member(density: Arc<dyn Density>) -> Arc<Member> {
+    let any: Arc<dyn Any + Send + Sync> = density;
+    any.downcast().expect("a plug-in is a member of the family")
+}
+
 impl General {
     pub fn new(model: Arc<Curved>, design: Design) -> Result<Self> {
         let shifters = Shifter::all(model.clone(), &design)?;
-        let Design { truth, n, given, priors, rules, .. } = design;
         let (family, sizes) = (&*model.compiled.family, model.compiled.sizes);
-        if let Truth::Fixed(u) = &truth {
-            for row in replicates::rows_of(&model, &given) {
-                model.density(u, row)?;
-            }
-        }
-        let sampler = Sampler::new(model.clone(), truth, n, given)?;
-        let posteriors = priors
-            .iter()
-            .enumerate()
-            .map(|(k, prior)| Posteriors::new(&model, prior, Needs::of(&rules, k), n));
-        let posteriors = posteriors.collect::<Result<_>>()?;
-        let newton = match rules.iter().any(Rule::needs_mle) {
-            true => {
-                let pilots = sampler.replicates(
-                    &mut Draws::random(random::stream(0, 0)),
-                    PILOTS.min(sampler.block()),
-                )?;
-                Some(Newton::new(model.clone(), &pilots.distinct)?)
-            }
+        let posteriors =
+            (0..design.priors.len()).map(|prior| Posteriors::new(&model, &design, prior));
+        let mut posteriors = posteriors.collect::<Result<Vec<_>>>()?;
+        let (rules, n, replicates) = (design.rules.clone(), design.n, design.replicates as usize);
+        let sampler = Sampler::new(model.clone(), design)?;
+        posteriors
+            .iter_mut()
+            .try_for_each(|posteriors| posteriors.prepare(&sampler, replicates))?;
+        // An error in an MLE scales a loss, and risks differ by about 1 / n of themselves.
+        let fitter = match rules.iter().any(Rule::needs_mle) && sampler.block() >= 4 {
+            true => Fitter::new(
+                &sampler.sample(Fitter::pilots(replicates))?,
+                Precision::Within(1e-5 / n),
+            )?,
             false => None,
         };
         let loss = Tape::build(2 * sizes.parameters, 0, |graph, both, _| {
@@ -86,19 +85,80 @@ impl General {
             let (summary, impossible) = family.summary(eta, nearby);
             Ok(summary.into_iter().map(|entry| impossible.select(f64::NAN, entry)).collect())
         })?;
-        Ok(Self { model, sampler, rules, posteriors, shifters, newton, loss, score, summary })
+        let ends = |&domain: &Domain| match domain {
+            Domain::Periodic { .. } => vec![[f64::NAN; 2]],
+            _ => vec![domain.bounds().into(); domain.width()],
+        };
+        let bounds = model.space.domains.iter().flat_map(ends).collect();
+        let mut general = Self {
+            model,
+            sampler,
+            rules,
+            posteriors,
+            shifters,
+            fitter,
+            surface: None,
+            bounds,
+            loss,
+            score,
+            summary,
+        };
+        general.surface = general.surface(n, replicates)?;
+        Ok(general)
+    }
+
+    /// Where every loss is a function of two scores. A user's function sees each data set itself.
+    fn surface(&self, n: f64, replicates: usize) -> Result<Option<Surface>> {
+        if self.sampler.scores.is_none_or(|scores| scores > 2)
+            || replicates < Surface::LEAST_REPLICATES
+            || self.rules.iter().any(|rule| matches!(rule, Rule::Bayes(_) | Rule::Custom(_)))
+        {
+            return Ok(None);
+        }
+        let nodes = |scores: &[f64]| {
+            let (mut losses, boundary) = self.at_scores(scores)?;
+            boundary.into_iter().for_each(|node| losses[node] = f64::NAN);
+            Ok(losses)
+        };
+        // The outer nodes are data that no replicate may meet, so their failure is not the study's.
+        unless_failed(Surface::new((1e-4 / (n * n)).max(1e-15), nodes))
+    }
+
+    /// [`Self::computed`] at two columns of scores.
+    fn at_scores(&self, scores: &[f64]) -> Result<(Vec<f64>, Vec<usize>)> {
+        let count = scores.len() / 2;
+        let mut losses = vec![0.0; self.rules.len() * count];
+        let boundary = self.computed(&mut Draws::with_scores(scores), count, &mut losses)?;
+        Ok((losses, boundary))
     }
 
     fn paired(tape: &Tape, first: &[f64], second: &[f64], count: usize) -> Vec<f64> {
         tape.columns(Columns::by_column(&[first, second].concat(), count), &[])
     }
 
+    /// The MLEs, one after another, with NaN where there is none.
+    fn fits(&self, cases: &Cases) -> Result<Vec<f64>> {
+        let width = self.model.space.width();
+        let mut fits = match &self.fitter {
+            Some(fitter) => fitter.estimates(cases)?,
+            None => vec![f64::NAN; cases.count * width],
+        };
+        for (case, u) in fits.chunks_mut(width).enumerate().filter(|(_, u)| u[0].is_nan()) {
+            threads::checkpoint()?;
+            if let Some(found) = if_defined(self.model.mle(&cases.statistic(case), None))? {
+                u.copy_from_slice(&found);
+            }
+        }
+        Ok(fits)
+    }
+
     /// Writes the loss of each replicate's members.
     fn divergences(&self, replicates: &Replicates, members: &Members, out: &mut [f64]) {
         out.fill(0.0);
         for (p, q) in replicates.truths.iter().zip(members) {
-            let losses = Self::paired(&self.loss, p, &replicates.expand(q), out.len());
-            out.iter_mut().zip(losses).for_each(|(out, loss)| *out += loss / members.len() as f64);
+            let losses = Self::paired(&self.loss, p, q, out.len());
+            let share = (members.len() as f64).recip();
+            out.iter_mut().zip(losses).for_each(|(out, loss)| *out += loss * share);
         }
     }
 
@@ -114,8 +174,7 @@ impl General {
         let (count, ordinary) = (out.len(), self.model.space.dim() as f64);
         out.fill(0.0);
         for (future, log_bayes) in futures.iter().zip(log_bayes) {
-            let (p, q) =
-                (&replicates.truths[future.row], &replicates.expand(&extended[future.row]));
+            let (p, q) = (&replicates.truths[future.row], &extended[future.row]);
             let divergence = Self::paired(&self.loss, p, q, count);
             let [own, control] =
                 [p, q].map(|member| Self::paired(&self.score, member, &future.summaries, count));
@@ -140,18 +199,16 @@ impl General {
 
     /// A user's rule sees the mean statistic at each row of the design.
     fn custom(&self, estimator: &Estimator, replicates: &Replicates) -> Result<Members> {
-        let (sets, compiled): (&Statistics, _) = (&replicates.distinct, &self.model.compiled);
+        let (cases, compiled) = (&replicates.sets.cases, &self.model.compiled);
         let (size, rows) = (compiled.sizes.statistic, replicates.truths.len());
-        let data = replicates::by_row(&self.model, sets);
-        let mut means = vec![0.0; rows * size * sets.count];
-        for (row, columns) in data.iter().enumerate() {
-            let etas = compiled
-                .expectation()?
-                .columns(Columns::by_column(columns, sets.count).skipping(1), &[]);
-            let sums = &mut means[row % rows * size * sets.count..];
+        let mut means = vec![0.0; rows * size * cases.count];
+        for row in 0..cases.rows {
+            let summaries = Columns::by_column(cases.row(row), cases.count).skipping(1);
+            let etas = compiled.expectation()?.columns(summaries, &[]);
+            let sums = &mut means[row % rows * size * cases.count..];
             sums.iter_mut()
                 .zip(etas)
-                .for_each(|(sum, eta)| *sum += eta / (data.len() / rows) as f64);
+                .for_each(|(sum, eta)| *sum += eta / (cases.rows / rows) as f64);
         }
         self.members_with(replicates, &estimator(&small::transposed(&means, rows * size))?)
     }
@@ -160,44 +217,41 @@ impl General {
         let geometry: &geometry::General = (&*shifter.geometry as &dyn Any)
             .downcast_ref()
             .expect("the general engine has one geometry");
-        let ((points, shift), rows) = (shifter.moved(fits)?, &shifter.rows);
-        let (count, size) =
-            (fits.len() / self.model.space.width(), self.model.compiled.sizes.parameters);
-        let mut members = vec![0.0; count * rows.rows() * size];
-        geometry.shifted_parameters(&points, shift, rows, rows, &mut members)?;
+        let (rows, width) = (&shifter.rows, self.model.space.width());
+        let (count, size) = (fits.len() / width, self.model.compiled.sizes.parameters);
+        let mut members = vec![f64::NAN; count * rows.rows() * size];
+        if shifter.changes_eta() {
+            for (fit, out) in fits.chunks(width).zip(members.chunks_mut(rows.rows() * size)) {
+                threads::checkpoint()?;
+                for (density, out) in
+                    shifter.densities(fit)?.into_iter().flatten().zip(out.chunks_mut(size))
+                {
+                    out.copy_from_slice(&member(density).parameters);
+                }
+            }
+        } else {
+            let (points, shift) = shifter.moved(fits)?;
+            geometry.shifted_parameters(&points, shift, rows, rows, &mut members)?;
+        }
         Ok(small::transposed(&members, count).chunks(size * count).map(<[f64]>::to_vec).collect())
     }
 
     fn is_on_boundary(&self, u: &[f64]) -> bool {
-        self.model.space.placed().any(|placed| {
-            let ((lower, upper), entries) =
-                (placed.domain.bounds(), &u[placed.entry..][..placed.domain.width()]);
-            !matches!(placed.domain, Domain::Periodic { .. })
-                && entries.iter().any(|&u| u == lower || u == upper)
-        })
-    }
-}
-
-impl Experiment for General {
-    fn block(&self) -> usize {
-        self.sampler.block()
+        u.iter().zip(&self.bounds).any(|(u, bounds)| bounds.contains(u))
     }
 
-    fn axes(&self) -> usize {
-        self.sampler.axes()
-    }
-
-    fn losses(&self, draws: &mut Draws, count: usize, out: &mut [f64]) -> Result<usize> {
+    /// [`Experiment::losses`], with each replicate fitted and integrated.
+    fn computed(&self, draws: &mut Draws, count: usize, out: &mut [f64]) -> Result<Vec<usize>> {
         let (replicates, width) =
             (self.sampler.replicates(draws, count)?, self.model.space.width());
-        let futures = match self.rules.iter().any(|rule| matches!(rule, Rule::Bayes(_))) {
+        let futures = match self.rules.iter().any(Rule::is_bayes) {
             true => self.sampler.futures(&replicates, draws)?,
             false => vec![],
         };
-        let fits = self
-            .newton
-            .as_ref()
-            .map_or(Ok(vec![]), |newton| newton.estimates(&replicates.distinct))?;
+        let sets = &replicates.sets;
+        let needs_mle = self.rules.iter().any(Rule::needs_mle);
+        let fits = if needs_mle { self.fits(&sets.cases)? } else { vec![] };
+        let expand = |members: Members| members.into_iter().map(|row| sets.expand(row)).collect();
         let found = self
             .posteriors
             .iter()
@@ -207,22 +261,50 @@ impl Experiment for General {
             self.rules.iter().zip(&self.shifters).zip(out.chunks_mut(count))
         {
             let members = match (rule, shifter) {
-                (_, Some(shifter)) => &self.shifted(shifter, &fits)?,
-                (Rule::Plugin(prior), _) => &self.sampler.members(&found[*prior].means)?,
+                (_, Some(shifter)) => &expand(self.shifted(shifter, &fits)?),
+                (Rule::Plugin(prior), _) => &found[*prior].plugin,
                 (Rule::Extended(prior), _) => &found[*prior].extended,
-                (Rule::Custom(estimator), _) => &self.custom(estimator, &replicates)?,
+                (Rule::Custom(estimator), _) => &expand(self.custom(estimator, &replicates)?),
                 (Rule::Bayes(prior), _) => {
                     let Found { extended, log_bayes, .. } = &found[*prior];
                     self.bayes(&replicates, extended, &futures, log_bayes, out);
                     continue;
                 }
-                _ => &self.sampler.members(&fits)?,
+                _ => &expand(self.sampler.members(&fits)?),
             };
             self.divergences(&replicates, members, out);
         }
-        let is_edge = |set: usize| {
-            fits.get(set * width..(set + 1) * width).is_some_and(|u| self.is_on_boundary(u))
+        let is_edge = |&i: &usize| self.is_on_boundary(&fits[sets.number(i) * width..][..width]);
+        Ok((0..if needs_mle { count } else { 0 }).filter(is_edge).collect())
+    }
+}
+
+impl Experiment for General {
+    fn block(&self) -> usize {
+        self.sampler.block() * if self.surface.is_some() { 2 } else { 1 }
+    }
+
+    fn axes(&self) -> usize {
+        self.sampler.axes()
+    }
+
+    fn losses(&self, draws: &mut Draws, count: usize, out: &mut [f64]) -> Result<Vec<usize>> {
+        let (Some(surface), Some(used)) = (&self.surface, self.sampler.scores) else {
+            return self.computed(draws, count, out);
         };
-        Ok(replicates.sets.iter().filter(|&&set| is_edge(set)).count())
+        let mut scores = vec![0.0; 2 * count];
+        self.sampler.drawing(draws, |draws| {
+            scores.chunks_mut(count).take(used).for_each(|column| draws.normals(column))
+        });
+        let missed = surface.interpolate(&scores, out);
+        if missed.is_empty() {
+            return Ok(vec![]);
+        }
+        let rest = scores.chunks(count).flat_map(|column| missed.iter().map(|&i| column[i]));
+        let (losses, boundary) = self.at_scores(&rest.collect::<Vec<_>>())?;
+        for (out, losses) in out.chunks_mut(count).zip(losses.chunks(missed.len())) {
+            missed.iter().zip(losses).for_each(|(&i, &loss)| out[i] = loss);
+        }
+        Ok(boundary.into_iter().map(|k| missed[k]).collect())
     }
 }

@@ -1,13 +1,17 @@
 //! Linear regression at a fixed design.
 //!
-//! Every rule is equivariant: its density at a row is one fixed density, moved to the fitted value
+//! A built-in rule is equivariant: its density at a row is one fixed density, moved to the fitted value
 //! and scaled by the residual. So each is fitted once, to made-up data, and the risk does not depend
 //! on the parameters. A replicate is the error of the fit and the residual sum of squares.
+
+mod written;
 
 use std::f64::consts::TAU;
 use std::sync::Arc;
 
 use faer::MatRef;
+
+use written::{Noise, Source, Written};
 
 use super::shifts::Shifter;
 use super::{Design, Experiment, Rule, Truth, controlled, if_defined};
@@ -35,8 +39,13 @@ pub struct Linear {
     dof: Option<f64>,
     /// The root of what the templates' variances are divided by.
     unit: f64,
-    /// For each rule and row.
+    /// For each rule and row. A user's rule has none.
     templates: Vec<Vec<Template>>,
+    /// The rules that a user wrote, by their numbers.
+    written: Vec<(usize, Written)>,
+    source: Source,
+    /// Observations at each row.
+    copies: f64,
 }
 
 /// Data on the design that have a residual wherever real data would.
@@ -62,17 +71,22 @@ impl Linear {
             "an autoregression has no fixed design, so no risk here; use NormalRegression"
         );
         let (width, given, rows) = (model.design.inputs, &design.given[..], design.rows);
-        if let Truth::Fixed(u) = &design.truth {
-            model.densities(u, given, rows)?;
-        }
+        let Truth::Fixed(u) = &design.truth else {
+            unreachable!("a regression has no proper prior")
+        };
+        model.densities(u, given, rows)?;
+        let (source, mut written) = (Source::new(model.clone(), &design, u)?, Vec::new());
         let statistic = made_up(&model, &design, rows)?;
         let fit = model.mle(&statistic, None)?;
         let unit = model.sigma.unwrap_or_else(|| fit[width] * design.n.sqrt());
-        let template = |(rule, shifter): (&Rule, Option<Shifter>)| {
-            require!(
-                rule.is_equivariant(),
-                "NormalRegression takes no function as a rule or a shift; write it as a ConditionalFamily"
-            );
+        let template = |(number, (rule, shifter)): (usize, (&Rule, Option<Shifter>))| {
+            if !rule.is_equivariant() {
+                written.extend(match rule {
+                    Rule::Custom(estimator) => Some((number, Written::Custom(estimator.clone()))),
+                    _ => shifter.map(|shifter| (number, Written::Shifted(shifter))),
+                });
+                return Ok(vec![]);
+            }
             let predict = |prior: &usize, kind| {
                 let bayes = model.clone().with_prior(&design.priors[*prior])?;
                 if_defined(
@@ -113,6 +127,7 @@ impl Linear {
             .rules
             .iter()
             .zip(Shifter::all(model.clone(), &design)?)
+            .enumerate()
             .map(template)
             .collect::<Result<_>>()?;
         // The fit has shown that the design has full rank.
@@ -125,13 +140,44 @@ impl Linear {
             dof: model.sigma.is_none().then_some(design.n - width as f64),
             unit,
             templates,
+            written,
+            source,
+            copies: design.n / rows as f64,
         })
+    }
+
+    /// The standard scores of the fit, one after another, and the residual sum of squares if sigma is
+    /// unknown.
+    fn fitted(&self, noise: &Noise, count: usize) -> (Vec<f64>, Vec<f64>) {
+        let (mut scores, mut squares) =
+            (vec![0.0; self.loadings[0].len() * count], vec![0.0; count]);
+        for (row, loadings) in self.loadings.iter().enumerate() {
+            let (own, within) = (&noise.scores[row * count..], &noise.squares[row * count..]);
+            (0..count).for_each(|i| squares[i] += own[i] * own[i] + within[i]);
+            for (loading, scores) in loadings.iter().zip(scores.chunks_mut(count)) {
+                let weight = loading * self.copies.sqrt();
+                scores.iter_mut().zip(own).for_each(|(score, own)| *score += weight * own);
+            }
+        }
+        for scores in scores.chunks(count) {
+            squares.iter_mut().zip(scores).for_each(|(squares, score)| *squares -= score * score);
+        }
+        (scores, if self.dof.is_some() { squares } else { vec![1.0; count] })
+    }
+
+    /// The same, drawn directly.
+    fn drawn(&self, draws: &mut Draws, count: usize) -> Result<(Vec<f64>, Vec<f64>)> {
+        let (mut scores, mut squares) =
+            (vec![0.0; self.loadings[0].len() * count], vec![1.0; count]);
+        self.dof.map_or(Ok(()), |dof| draws.chi_squares(dof, &mut squares))?;
+        scores.chunks_mut(count).for_each(|column| draws.normals(column));
+        Ok((scores, squares))
     }
 }
 
 impl Experiment for Linear {
     fn block(&self) -> usize {
-        512
+        if self.written.is_empty() { 512 } else { ((1 << 18) / self.loadings.len()).clamp(1, 512) }
     }
 
     fn axes(&self) -> usize {
@@ -139,28 +185,34 @@ impl Experiment for Linear {
     }
 
     /// Everything is in units of the true sigma, and measured from the true mean.
-    fn losses(&self, draws: &mut Draws, count: usize, out: &mut [f64]) -> Result<usize> {
-        let mut squares = vec![1.0; count];
-        self.dof.map_or(Ok(()), |dof| draws.chi_squares(dof, &mut squares))?;
-        let mut scores = vec![0.0; self.loadings[0].len() * count];
-        scores.chunks_mut(count).for_each(|column| draws.normals(column));
+    fn losses(&self, draws: &mut Draws, count: usize, out: &mut [f64]) -> Result<Vec<usize>> {
+        let noise =
+            (!self.written.is_empty()).then(|| self.source.noise(draws, count)).transpose()?;
+        let (scores, squares) = match &noise {
+            Some(noise) => self.fitted(noise, count),
+            None => self.drawn(draws, count)?,
+        };
         let (mut logs, inverses) =
             (squares.clone(), squares.iter().map(|s| s.recip()).collect::<Vec<_>>());
         ln_each(&mut logs);
         let [mut errors, mut y, mut points, mut log_bayes] = [(); 4].map(|()| vec![0.0; count]);
         let share = (self.loadings.len() as f64).recip();
         out.fill(0.0);
+        for ((number, rule), noise) in self.written.iter().zip(noise.iter().cycle()) {
+            self.source.losses(rule, noise, &mut out[number * count..][..count])?;
+        }
         for (row, loadings) in self.loadings.iter().enumerate() {
             threads::checkpoint()?;
             errors.fill(0.0);
             for (loading, scores) in loadings.iter().zip(scores.chunks(count)) {
                 errors.iter_mut().zip(scores).for_each(|(error, score)| *error += loading * score);
             }
-            if self.templates.iter().any(|templates| templates[row].mixture.is_some()) {
+            if self.templates.iter().filter_map(|own| own.get(row)).any(|own| own.mixture.is_some())
+            {
                 draws.normals(&mut y);
             }
             for (templates, out) in self.templates.iter().zip(out.chunks_mut(count)) {
-                let Template { variance, mixture } = &templates[row];
+                let Some(Template { variance, mixture }) = templates.get(row) else { continue };
                 let (precision, log_variance) = (variance.recip(), variance.ln());
                 // Minus the log density, less its constant, at this mean squared distance.
                 let surprise = |i: usize, square: f64| {
@@ -184,6 +236,6 @@ impl Experiment for Linear {
                 }
             }
         }
-        Ok(0)
+        Ok(vec![])
     }
 }
