@@ -49,7 +49,7 @@ fn seeds(survey: &Survey, order: &[usize]) -> Vec<Peak> {
 pub fn quadrature(density: &dyn LogDensity, survey: &Survey, accuracy: Accuracy) -> Result<Table> {
     let order = nesting(density, None);
     let tolerance = accuracy.tolerance.max(survey.floor);
-    let mut nest = Nest::new(density, &order, accuracy, survey.floor);
+    let mut nest = Nest::new(density, &order, accuracy, survey);
     let whole = Slice::outermost(&mut nest, &seeds(survey, &order)).integrate()?;
     let beyond =
         survey.tails.iter().map(|tail| (tail, (tail.log_mass_in_doubt() - whole.log_mass).exp()));
@@ -111,12 +111,8 @@ pub fn marginal(
     least_tail: f64,
 ) -> Result<Tabulated> {
     let order = nesting(density, Some(axis));
-    let mut nest = Nest::new(
-        density,
-        &order,
-        Accuracy { tolerance, margin: -least_tail.ln() - 2.0 },
-        survey.floor,
-    );
+    let mut nest =
+        Nest::new(density, &order, Accuracy { tolerance, margin: -least_tail.ln() - 2.0 }, survey);
     let tolerance = tolerance.max(4.0 * survey.floor);
     let refined = Slice::outermost(&mut nest, &seeds(survey, &order))
         .tabulate(centre, tolerance, least_tail)?;

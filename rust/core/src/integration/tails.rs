@@ -4,7 +4,7 @@
 //! marginal density. Against the logarithm of the quantity, a power law is then a straight line.
 
 use super::climb::{Climb, Indices, Mode};
-use super::log_density::{LogDensity, Scale, usable, values_at};
+use super::log_density::{Axis, LogDensity, Scale, usable, values_at};
 use super::nested::MAX_QUADRATURE_DIM;
 use crate::Result;
 
@@ -363,6 +363,14 @@ impl Tail {
                     || slope.is_some_and(|slope| slope > -margin)
             }
         }
+    }
+
+    /// Where rounding spoils the density on a logarithmic axis, and the slope that it had until then.
+    pub(super) fn spoiled_from(&self, axes: &[Axis]) -> Option<(f64, f64)> {
+        let (last, slope) = (self.probes.last()?, last_slope(&self.probes, &[])?);
+        let position = last.x[self.axis] + if self.upward { self.sound } else { -self.sound };
+        (self.ending == Ending::Rounding && axes[self.axis].scale == Scale::Logarithmic)
+            .then_some((position, slope))
     }
 
     /// The log of the mass past the limit of the axis, where functions are taken to stop changing.

@@ -12,6 +12,7 @@ use crate::integration::line::{Allowance, Fit, Line, Node, Outcome, Trapezoid};
 use crate::integration::log_density::{Axis, LogDensity, Scale, usable};
 use crate::integration::panel::{self, Goal, Panel, Refined, WEIGHTS};
 use crate::integration::rule::Rule;
+use crate::integration::survey::Survey;
 use crate::integration::tails::noise;
 use crate::numerics::threads;
 use crate::{Result, fail};
@@ -45,6 +46,9 @@ pub(super) struct Nest<'a> {
     order: &'a [usize],
     accuracy: Accuracy,
     floor: f64,
+    /// For each level and side, the last position at which the density is evaluated. Past it a power
+    /// law is extended, with this slope if the survey has set one.
+    ends: [[(f64, Option<f64>); 2]; DIM],
     /// Lines with a smaller term than the largest are allowed errors that grow as this power.
     leniency: f64,
     /// The largest term so far at each level, as a share of the whole integral.
@@ -60,14 +64,25 @@ impl<'a> Nest<'a> {
         density: &'a dyn LogDensity,
         order: &'a [usize],
         accuracy: Accuracy,
-        floor: f64,
+        survey: &Survey,
     ) -> Self {
+        let mut ends = [[(0.0, None); 2]; DIM];
+        for (ends, &axis) in ends.iter_mut().zip(order) {
+            let limit = density.axes()[axis].limit();
+            *ends = [(-limit, None), (limit, None)];
+            for tail in survey.tails.iter().filter(|tail| tail.axis == axis) {
+                if let Some((position, slope)) = tail.spoiled_from(density.axes()) {
+                    ends[usize::from(tail.upward)] = (position, Some(slope));
+                }
+            }
+        }
         let leniency = 0.55 / (1.0 + 0.2 * accuracy.margin.max(0.0));
         Self {
             density,
             order,
             accuracy,
-            floor,
+            floor: survey.floor,
+            ends,
             leniency,
             log_tops: [f64::NEG_INFINITY; DIM],
             outer: [0.0; DIM],
@@ -117,6 +132,7 @@ impl<'n, 'a> Slice<'n, 'a> {
             Scale::Linear => (-nest.axis(level).limit(), nest.axis(level).limit()),
         };
         Self {
+            end_slopes: nest.ends[level].map(|end| end.1),
             nest,
             level,
             log_weight,
@@ -124,7 +140,6 @@ impl<'n, 'a> Slice<'n, 'a> {
             window,
             visited: Vec::new(),
             noise: 0.0,
-            end_slopes: [None; 2],
             surprises: Vec::new(),
         }
     }
@@ -152,13 +167,13 @@ impl<'n, 'a> Slice<'n, 'a> {
         Ok(())
     }
 
-    /// Evaluates nodes, with those past the limit of the axis moved back to it.
+    /// Evaluates nodes, with those past an end of the axis moved back to it.
     fn evaluate_within(&mut self, nodes: &mut [Node<Inner>]) -> Result<()> {
-        let (count, limit) = (nodes.len(), self.nest.axis(self.level).limit());
+        let (count, [(lowest, _), (highest, _)]) = (nodes.len(), self.nest.ends[self.level]);
         if count == 0 || !self.inner_levels().is_empty() {
             return nodes
                 .iter_mut()
-                .try_for_each(|node| self.descend(node, node.x.clamp(-limit, limit)));
+                .try_for_each(|node| self.descend(node, node.x.max(lowest).min(highest)));
         }
         let nest = &mut *self.nest;
         if (nest.evaluations + count) >> 12 != nest.evaluations >> 12 {
@@ -176,7 +191,7 @@ impl<'n, 'a> Slice<'n, 'a> {
         (0..self.level)
             .for_each(|level| points[nest.order[level] * count..][..count].fill(nest.outer[level]));
         let own = &mut points[nest.order[self.level] * count..][..count];
-        own.iter_mut().zip(&*nodes).for_each(|(x, node)| *x = node.x.clamp(-limit, limit));
+        own.iter_mut().zip(&*nodes).for_each(|(x, node)| *x = node.x.max(lowest).min(highest));
         nest.density.evaluate(points, values)?;
         nodes.iter_mut().zip(values).for_each(|(node, value)| node.value = usable(*value));
         Ok(())
@@ -416,12 +431,15 @@ impl Line for Slice<'_, '_> {
 
     fn evaluate(&mut self, nodes: &mut [Node<Inner>]) -> Result<()> {
         self.evaluate_within(nodes)?;
-        let limit = self.nest.axis(self.level).limit();
-        for node in nodes.iter_mut().filter(|node| node.x.abs() > limit && node.value.is_finite()) {
-            let side = usize::from(node.x > 0.0);
+        let [(lowest, _), (highest, _)] = self.nest.ends[self.level];
+        for node in nodes
+            .iter_mut()
+            .filter(|node| (node.x < lowest || node.x > highest) && node.value.is_finite())
+        {
+            let (side, end) = if node.x > highest { (1, highest) } else { (0, lowest) };
             if self.end_slopes[side].is_none() {
                 let mut inside = [Node {
-                    x: (limit - 30.0).copysign(node.x),
+                    x: end - 30f64.copysign(end),
                     weight: node.weight,
                     value: 0.0,
                     kept: None,
@@ -429,7 +447,7 @@ impl Line for Slice<'_, '_> {
                 self.evaluate_within(&mut inside)?;
                 self.end_slopes[side] = Some(((node.value - inside[0].value) / 30.0).min(0.0));
             }
-            node.value += self.end_slopes[side].unwrap_or(0.0) * (node.x.abs() - limit);
+            node.value += self.end_slopes[side].unwrap_or(0.0) * (node.x - end).abs();
         }
         Ok(())
     }
