@@ -1,5 +1,7 @@
 """Posteriors of models that users write, against references and closed forms."""
 
+import math
+
 import numpy as np
 import pytest
 from scipy import integrate, special, stats
@@ -326,3 +328,46 @@ def test_many_points_agree_with_few():
 def test_a_covariance_that_rounds_to_singular_far_along_a_ridge():
     outcome = random_problems.check(random_problems.multivariate_normal, 154)[0]
     assert outcome == "within tolerance"
+
+
+def test_means_of_plain_normal_samples_always_converge():
+    model, rng = models.location_scale(), np.random.default_rng(0)
+    for x in rng.normal(1, 1, (300, 11)) * np.exp(6 * rng.normal(size=(300, 1))):
+        # Under the default prior sigma^2 is inverse gamma, and mu is normal given it.
+        variance = 11 * x.var() / 8
+        expected = [x.mean(), x.mean() ** 2 + variance * 12 / 11]
+        np.testing.assert_allclose(model.posterior(x).eta_mean, expected, 1e-8, 1e-8 * x.std())
+
+
+def test_the_mode_may_be_a_pole_on_the_edge():
+    model = cx.CurvedFamily(cx.families.Categorical(3), lambda p: {"p": p}, {"p": cx.Simplex(3)})
+    assert model.posterior([0, 1, 2], weights=[7, 5, 0]).u_map[2] == 0
+    assert model.posterior([0, 1, 2], weights=[9, 0, 3]).u_map[1] == 0
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_heavy_tail_that_runs_into_rounding(seed):
+    # With three rows the tail still has mass where the covariance turns singular in doubles.
+    exact, jeffreys = cx.SpikedCovariance(2, noise=1, mean=0), cx.priors.Jeffreys()
+    x = exact.sample([8, 0.6, 0.8], 3, rng=seed)
+    expected = exact.posterior(x, prior=jeffreys).strength.ppf(0.5)
+    np.testing.assert_allclose(models.spike2().posterior(x).u_median[0], expected, 1e-7)
+
+
+@pytest.mark.parametrize("arrange", [np.sort, np.copy, lambda x: np.r_[np.full(200, 1e-200), x]])
+def test_a_long_statistic_keeps_its_digits_in_any_order(arrange):
+    x = arrange(np.random.default_rng(0).gamma(3, 1e5, 30_000))
+    model = cx.CurvedFamily(
+        cx.families.Gamma(), lambda a: {"shape": a, "rate": 1e-5}, {"a": (0, np.inf)}
+    )
+    expected = [math.fsum(np.log(x)) / len(x), math.fsum(x) / len(x)]
+    np.testing.assert_allclose(model.statistic(x).mean, expected, 1e-13)
+    fit = model.mle(x)
+    assert_close(fit.log_likelihood, math.fsum(stats.gamma.logpdf(x, *fit.u, scale=1e5)), 1e-6)
+
+
+def test_draws_of_one_parameter_follow_the_posterior():
+    model = cx.CurvedFamily(cx.families.Poisson(), lambda u: {"rate": u}, {"u": (0, np.inf)})
+    draws = model.posterior([0, 0, 1]).sample(200_000, rng=0)[:, 0]
+    assert stats.kstest(draws, stats.gamma(1.5, scale=1 / 3).cdf).pvalue > 0.01
+    assert len(np.unique(draws)) == len(draws)

@@ -3,6 +3,7 @@
 //! Independent data keep one summary. Dependent data keep a record for each observation: its weight,
 //! its locations and its covariates.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::model::Curved;
@@ -143,32 +144,47 @@ impl Curved {
         Ok(pooled)
     }
 
-    /// Pools one run of observations without storing their columns: a pass for the means of the
-    /// locations, and one for the spreads about them. There is nothing if any row is bad.
+    /// Pools one run of observations without storing their columns. There is nothing if a row is bad.
+    ///
+    /// The spreads are summed about the mean of the first few rows, and then moved to the true mean.
+    /// Where that would cancel digits, they are summed again.
     fn streamed(&self, values: &[f64], weights: Option<&[f64]>) -> Result<Option<Pooled>> {
+        const GLIMPSE: usize = 128;
         let (family, Sizes { width, locations, .. }) = (&self.compiled.family, self.compiled.sizes);
-        let [offsets, spreads] = [0, 1].map(|pass| {
-            self.about[pass].get(width, locations, |graph, y, centre| {
-                let unknown = vec![graph.constant(f64::NAN); self.space.width()];
-                let (own, log_base) = family.observe(y, &self.parameters(graph, &unknown, &[]));
-                let (spreads, excess) = family.excess(&own, centre);
-                Ok(match pass {
-                    0 => own.iter().zip(centre).map(|(&own, &centre)| own - centre).collect(),
-                    _ => [spreads, vec![log_base + excess]].concat(),
-                })
-            })
-        });
-        let (offsets, points) = (offsets?, Columns::by_item(values, width));
-        let n = weights.map_or(points.count() as f64, |weights| weights.iter().sum());
+        // The offsets of the locations from a centre, then the spreads and log base measure about it.
+        let about = self.about.get(width, locations, |graph, y, centre| {
+            let unknown = vec![graph.constant(f64::NAN); self.space.width()];
+            let (own, log_base) = family.observe(y, &self.parameters(graph, &unknown, &[]));
+            let (spreads, excess) = family.excess(&own, centre);
+            let offsets = own.iter().zip(centre).map(|(&own, &centre)| own - centre);
+            Ok(offsets.chain(spreads).chain([log_base + excess]).collect())
+        })?;
+        let points = Columns::by_item(values, width);
+        let means = |rows: Range<usize>, centre: &[f64]| {
+            let weights = weights.map(|all| &all[rows.clone()]);
+            let n = weights.map_or(rows.len() as f64, |weights| weights.iter().sum());
+            let mut means = about.sums(points.slice(rows), centre, weights);
+            means.iter_mut().for_each(|sum| *sum /= n);
+            means.iter_mut().zip(centre).for_each(|(mean, centre)| *mean += centre);
+            (n, means)
+        };
         // Measured from one of the values, so that equal values give exactly their own mean.
         let first =
             weights.and_then(|all| all.iter().position(|&weight| weight > 0.0)).unwrap_or(0);
-        let mut summary = offsets.at(&values[first * width..][..width], &vec![0.0; locations]);
-        let shifts = offsets.sums(points, &summary, weights);
-        summary.iter_mut().zip(shifts).for_each(|(mean, shift)| *mean += shift / n);
-        let mut sums = spreads?.sums(points, &summary, weights);
-        let log_base = sums.split_off(sums.len() - 1);
-        summary.extend(sums.iter().map(|sum| sum / n));
+        let origin = about.at(&values[first * width..][..width], &vec![0.0; locations]);
+        let (all, few) = (0..points.count(), first..points.count().min(first + GLIMPSE));
+        let centre = &means(few.clone(), &origin[..locations]).1[..locations];
+        let (n, mut summary) = means(all.clone(), centre);
+        if few.end < all.end {
+            let (mean, rest) = summary.split_at_mut(locations);
+            let excess = self.compiled.excess()?.at(&[mean, centre].concat(), &[]);
+            if rest.iter().zip(&excess).all(|(sum, excess)| excess.abs() <= 0.5 * sum.abs()) {
+                rest.iter_mut().zip(excess).for_each(|(sum, excess)| *sum -= excess);
+            } else {
+                summary = means(all, mean).1;
+            }
+        }
+        let log_base = vec![n * summary.pop().unwrap_or(f64::NAN)];
         let is_sound = summary.iter().chain(&log_base).all(|value| value.is_finite());
         Ok(is_sound.then(|| Pooled { n: vec![n], summaries: summary, log_base }))
     }

@@ -126,13 +126,23 @@ impl<'g> Expr<'g> {
             (Sub, Some(c), _) => {
                 b.subtracted_from(c).unwrap_or_else(|| b.carry_ends(plain(), -1.0, c))
             }
-            (Mul, Some(c), _) => b.carry_ends(plain(), c, 0.0),
+            (Mul, Some(c), _) => match b.argument_of(Unary::Neg).filter(|_| b.ends().is_none()) {
+                Some(negated) => -c * negated,
+                None => b.carry_ends(plain(), c, 0.0),
+            },
             (Div, _, Some(c)) => a.carry_ends(plain(), 1.0 / c, 0.0),
-            (Div, ..) => a.as_logistic(b).unwrap_or_else(plain),
-            (Add, ..) => b.argument_of(Unary::Neg).map_or_else(plain, |negated| a - negated),
             (Sub, ..) if a == b => self.graph.constant(0.0),
-            (Sub, ..) => b.argument_of(Unary::Neg).map_or_else(plain, |negated| a + negated),
-            _ => plain(),
+            // Signs move outwards, until a sum takes them up.
+            _ => match (operation, a.argument_of(Unary::Neg), b.argument_of(Unary::Neg)) {
+                (Add, _, Some(b)) => a - b,
+                (Sub, _, Some(b)) => a + b,
+                (Add, Some(a), _) => b - a,
+                (Sub, Some(a), _) => -(a + b),
+                (Mul | Div | Absorb, Some(a), _) => -a.binary(operation, b),
+                (Mul | Div | Absorb, _, Some(b)) => -a.binary(operation, b),
+                (Div, ..) => a.as_logistic(b).unwrap_or_else(plain),
+                _ => plain(),
+            },
         }
     }
 

@@ -48,6 +48,11 @@ enum Operation {
     DifferenceMul,
     MulDiv,
     OverSum,
+    /// Like the first three, with [`Binary::Absorb`] for the product, and then a - b absorbed with c.
+    AbsorbAdd,
+    AbsorbSub,
+    SubAbsorb,
+    DifferenceAbsorb,
 }
 
 #[derive(Clone, Copy)]
@@ -294,11 +299,14 @@ impl Tape {
             let weights = weights.map_or(&[1.0; Block::POINTS][..block.points.len()], |all| &all[block.points.clone()]);
             let (whole, rest) = weights.as_chunks::<LANES>();
             vectorized!(simd => for (output, total) in sums.iter_mut().enumerate() {
-                let mut sum = block.vector(simd, output, 0, block.vectors() - 1) * load(simd, rest, 0.0);
+                let mut sums = [block.vector(simd, output, 0, block.vectors() - 1) * load(simd, rest, 0.0), V::splat(simd, 0.0)];
+                let Register { start, kind } = block.outputs[output];
+                let (values, stride) = (&block.registers[start as usize..][..WIDTH], usize::from(kind & POINT));
                 for (vector, weights) in whole.iter().enumerate() {
-                    sum += block.vector(simd, output, 0, vector) * V::load_array_ref(simd, weights);
+                    let value = V::load_array_ref(simd, &values[vector * stride % WIDTH]);
+                    sums = [sums[1], value.mul_add(V::load_array_ref(simd, weights), sums[0])];
                 }
-                *total = (V::load_array_ref(simd, total) + sum).to_array();
+                *total = (V::load_array_ref(simd, total) + (sums[0] + sums[1])).to_array();
             });
         });
         sums.iter().map(|lanes| lanes.iter().sum()).collect()
@@ -381,6 +389,12 @@ fn combine<S: Simd>(
         Operation::DifferenceMul => each!(a = 0, b = 1, c = 2 => (a - b) * c),
         Operation::MulDiv => each!(a = 0, b = 1, c = 2 => a * b / c),
         Operation::OverSum => each!(a = 0, b = 1, c = 2 => c / (a + b)),
+        Operation::AbsorbAdd => each!(a = 0, b = 1, c = 2 => Binary::Absorb.kernel(a, b) + c),
+        Operation::AbsorbSub => each!(a = 0, b = 1, c = 2 => Binary::Absorb.kernel(a, b) - c),
+        Operation::SubAbsorb => each!(a = 0, b = 1, c = 2 => c - Binary::Absorb.kernel(a, b)),
+        Operation::DifferenceAbsorb => {
+            each!(a = 0, b = 1, c = 2 => Binary::Absorb.kernel(a - b, c))
+        }
         Operation::Unary(_) if instruction.operands[0].start == instruction.target => {}
         Operation::Unary(_) => each!(a = 0 => a),
     }

@@ -209,6 +209,15 @@ impl Compiled {
         Ok(member)
     }
 
+    /// [`Family::excess`], with locations and then a centre as points.
+    pub fn excess(&self) -> Result<&Tape> {
+        let locations = self.sizes.locations;
+        self.excess.get(2 * locations, 0, |_, both, _| {
+            let (spreads, log_base) = self.family.excess(&both[..locations], &both[locations..]);
+            Ok([spreads, vec![log_base]].concat())
+        })
+    }
+
     /// Pools each run of `length` items. `columns` holds every item's first location, then every
     /// item's second, and so on, with or without spreads. Each item's `log_base` is per unit weight.
     pub fn pool(
@@ -239,11 +248,7 @@ impl Compiled {
                 inputs.extend(std::iter::repeat_n(centre, values.len()));
             }
         }
-        let tape = self.excess.get(2 * locations, 0, |_, both, _| {
-            let (spreads, log_base) = self.family.excess(&both[..locations], &both[locations..]);
-            Ok([spreads, vec![log_base]].concat())
-        })?;
-        let mut excess = tape.columns(Columns::by_column(&inputs, count), &[]);
+        let mut excess = self.excess()?.columns(Columns::by_column(&inputs, count), &[]);
         excess
             .iter_mut()
             .zip(&columns[locations * count..])

@@ -11,6 +11,9 @@ use crate::{Result, fail};
 /// A mode this far below the best, in log mass, is not integrated.
 pub(super) const NEGLIGIBLE: f64 = 45.0;
 
+/// A peak this far below the best is kept only if rounding cannot have made it.
+const SLIGHT: f64 = 21.0;
+
 const MAX_MODES: usize = 2000;
 
 /// What is known of a density's shape.
@@ -110,6 +113,12 @@ impl<'a> Search<'a> {
                 return Ok(());
             }
             if self.modes.iter().any(|known| is_near(known, &mode.x) && mode.value <= known.value) {
+                return Ok(());
+            }
+            // Far out in a heavy tail, rounding makes bumps without number.
+            if mode.value < self.highest - SLIGHT
+                && noise(self.density, &mode.x, &mode.basis)? > 1e-4 + 1e-13 * mode.value.abs()
+            {
                 return Ok(());
             }
             self.modes.retain(|known| known.value > mode.value || !is_near(&mode, &known.x));

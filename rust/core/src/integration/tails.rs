@@ -211,10 +211,11 @@ impl Ridge<'_> {
                 near + share * (far - near)
             };
             let crest = self.crest(between, &before.x, last, false)?;
-            let mut steps = crest.basis.clone();
-            if steps.is_empty() {
-                steps.push(if self.is_linear() { 0.5 * between } else { 1.0 });
-            }
+            // Rounding may swallow every step across the ridge, so there is a short one along it too.
+            let (mut steps, dim) = (crest.basis.clone(), crest.x.len());
+            let along = if self.is_linear() { 0.5 * between } else { 1.0 }
+                * if dim == 1 { 1.0 } else { 1e-4 };
+            steps.extend((0..dim).map(|k| if k == self.axis { along } else { 0.0 }));
             let rounding = 1e-4 + 1e-13 * crest.value.abs();
             // Holes on both sides of a crest are rounding too, as when a covariance turns singular.
             let found = measured_noise(self.density, &crest.x, &steps)?;

@@ -7,13 +7,19 @@ use crate::expression::operation::Binary;
 use crate::numerics::simd::LANES;
 
 /// An operation, which of its operands another makes, that other, and the instruction for both.
-const FUSIONS: [(Binary, usize, Binary, Operation); 14] = {
-    use Binary::{Add, Div, Mul, Sub};
+const FUSIONS: [(Binary, usize, Binary, Operation); 20] = {
+    use Binary::{Absorb, Add, Div, Mul, Sub};
     [
         (Add, 0, Mul, Operation::MulAdd),
         (Add, 1, Mul, Operation::MulAdd),
         (Sub, 0, Mul, Operation::MulSub),
         (Sub, 1, Mul, Operation::SubMul),
+        (Add, 0, Absorb, Operation::AbsorbAdd),
+        (Add, 1, Absorb, Operation::AbsorbAdd),
+        (Sub, 0, Absorb, Operation::AbsorbSub),
+        (Sub, 1, Absorb, Operation::SubAbsorb),
+        (Absorb, 0, Sub, Operation::DifferenceAbsorb),
+        (Absorb, 1, Sub, Operation::DifferenceAbsorb),
         (Add, 0, Add, Operation::AddAdd),
         (Add, 1, Add, Operation::AddAdd),
         (Mul, 0, Mul, Operation::MulMul),
