@@ -181,6 +181,21 @@ def test_a_divergence_does_not_depend_on_the_other_points(logpdf):
     assert_close(model.divergence(x, points), [model.divergence(x, t) for t in points], 1e-11)
 
 
+def test_an_entry_that_outgrows_the_density_is_only_an_upper_bound():
+    model = location(laplace, lambda y: [y, y**2])
+    wide, mean_alone = cx.Statistic(mean=[0.5, 9], n=30), location(laplace, lambda y: y)
+    assert_close(model.divergence(wide, [0, 1]), mean_alone.divergence([0.5], [0, 1]), 1e-12)
+    assert_close(model.posterior(wide).u_mean, 0.5, 1e-8)
+    assert model.divergence(cx.Statistic(mean=[0.5, 1], n=30), 0.5) > 0.05
+    with pytest.raises(ValueError, match="cannot be tilted"):
+        location(laplace, np.square).divergence([3], 0)
+
+
+def test_a_statistic_without_spread_has_no_posterior():
+    with pytest.raises(cx.CurvexpError):
+        CAUCHY.posterior([0.3])
+
+
 def test_two_parameters():
     def gamma(y, a, b):
         return a * np.log(b) - special.gammaln(a) + (a - 1) * np.log(y) - b * y

@@ -96,7 +96,7 @@ impl Projector {
         bounds: Vec<f64>,
         points: Vec<Vec<f64>>,
     ) -> PyResult<Vec<f64>> {
-        compute(py, || projection::divergences(&*self.0, self.target(&bounds), &points))
+        compute(py, || projection::divergences(&self.0, &bounds, &points))
     }
 
     fn consistent_set(&self, py: Python<'_>, bounds: Vec<f64>) -> PyResult<Vec<f64>> {

@@ -163,8 +163,17 @@ impl Climb<'_> {
                 let multiple = LADDER[rung].min(1.0 / reach.min(1.0));
                 (mode.x[k] + multiple * direction[k]).clamp(-axes[k].limit(), axes[k].limit())
             };
-            let values = values_at(density, LADDER.len(), position)?;
-            let rung = (0..LADDER.len()).fold(0, |best, rung| {
+            let mut values =
+                values_at(density, if density.is_costly() { 1 } else { LADDER.len() }, position)?;
+            // A full step that gains what the quadratic promised needs no rivals.
+            let surprise = (values[0] - mode.value - 0.5 * decrement).abs();
+            if density.is_costly() && surprise <= 0.1 * decrement + 1e-12 {
+                // At the very top, rounding hides the gain.
+                values[0] = values[0].max(mode.value.next_up());
+            } else if density.is_costly() {
+                values = values_at(density, LADDER.len(), position)?;
+            }
+            let rung = (0..values.len()).fold(0, |best, rung| {
                 if usable(values[rung]) > usable(values[best]) { rung } else { best }
             });
             let gain = usable(values[rung]).max(model.best.0) - mode.value;

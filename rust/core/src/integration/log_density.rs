@@ -73,6 +73,11 @@ pub trait LogDensity: Sync {
     /// Whether it may have kinks or jumps, which rules out extrapolating an error estimate.
     fn has_breaks(&self) -> bool;
 
+    /// Whether each point costs far more than a call does, so that none is tried on the off chance.
+    fn is_costly(&self) -> bool {
+        false
+    }
+
     fn dim(&self) -> usize {
         self.axes().len()
     }
@@ -146,5 +151,9 @@ impl LogDensity for Tilted<'_> {
 
     fn has_breaks(&self) -> bool {
         self.base.has_breaks()
+    }
+
+    fn is_costly(&self) -> bool {
+        self.base.is_costly()
     }
 }

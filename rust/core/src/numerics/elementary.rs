@@ -223,7 +223,12 @@ pub fn ln_each(values: &mut [f64]) {
 
 /// The largest value, ignoring NaN. Minus infinity if there is none.
 pub fn largest(values: &[f64]) -> f64 {
-    values.iter().fold(f64::NEG_INFINITY, |top, &value| if value > top { value } else { top })
+    let higher = |top: f64, value: f64| if value > top { value } else { top };
+    // Separate lanes keep the comparisons from waiting for each other.
+    let (chunks, rest) = values.as_chunks::<4>();
+    let mut tops = [f64::NEG_INFINITY; 4];
+    chunks.iter().for_each(|chunk| tops = std::array::from_fn(|k| higher(tops[k], chunk[k])));
+    tops.iter().chain(rest).copied().fold(f64::NEG_INFINITY, higher)
 }
 
 /// ln of the sum of e^v.

@@ -39,10 +39,8 @@ impl Bayes for BoundedBayes {
         if !self.projector.reaches(Target::of(&bounds.summary, size)) {
             return Err(out_of_reach());
         }
-        let projector = self.projector.clone();
-        let term = move |u: &[f64]| {
-            Ok(-bounds.n * projector.divergence(Target::of(&bounds.summary, size), u)?)
-        };
+        let mut divergence = self.projector.clone().divergence(bounds.summary.into());
+        let term = move |u: &[f64]| Ok(-bounds.n * divergence(u)?);
         let likelihood = Arc::new(Likelihood::new(term, vec![], charted));
         let kept = likelihood.clone();
         Ok(Arc::new(

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::bounded::BoundedBayes;
-use super::projector::Projector;
+use super::projector::{Projector, Term};
 use super::solver::{Effort, Moments, Solver, Tiltable};
 use super::target::Target;
 use crate::curved::Curved;
@@ -69,6 +69,37 @@ impl FamilyProjector {
         let member = self.model.member_at(u, &[])?;
         let eta = self.expectation.at(&member, &[]);
         Ok((member, eta))
+    }
+
+    /// The divergence at a point. `last` is the eta of the projection at a nearby one, if any, and
+    /// receives this one's.
+    fn project(
+        &self,
+        target: Target,
+        u: &[f64],
+        (solver, last): &mut (Solver, Vec<f64>),
+    ) -> Result<f64> {
+        let (base, eta) = self.member(u)?;
+        let origin = target.nearest(&eta);
+        if origin == eta {
+            return Ok(0.0);
+        }
+        // A member in the box is a start that is good however far away the base lies.
+        let middle = |j: usize| {
+            Some(target.lower[j].midpoint(target.upper[j]))
+                .filter(|x| x.is_finite())
+                .unwrap_or(origin[j])
+        };
+        let starts = [std::mem::take(last), origin.clone(), (0..eta.len()).map(middle).collect()];
+        let starts = starts.iter().filter(|eta| !eta.is_empty());
+        let mut multipliers = starts
+            .map(|eta| self.shift.at(eta, &base))
+            .find(|shift| shift.iter().all(|entry| entry.is_finite()))
+            .unwrap_or_else(|| vec![0.0; eta.len()]);
+        let mut member = TiltedMember { tilt: &self.tilt, base: &base, origin: &origin };
+        let divergence = solver.solve(&mut member, target, &mut multipliers)?;
+        last.extend(solver.mean().iter().zip(&origin).map(|(mean, origin)| mean + origin));
+        Ok(divergence)
     }
 }
 
@@ -136,32 +167,21 @@ impl Projector for FamilyProjector {
         fixed.map_or(vec![], |fixed| self.model.compiled.family.support(&fixed))
     }
 
-    fn divergence(&self, target: Target, u: &[f64]) -> Result<f64> {
-        let (base, eta) = self.member(u)?;
-        let origin = target.nearest(&eta);
-        if origin == eta {
-            return Ok(0.0);
-        }
-        // A member in the box is a start that is good however far away the base lies.
-        let middle = |j: usize| {
-            Some(target.lower[j].midpoint(target.upper[j]))
-                .filter(|x| x.is_finite())
-                .unwrap_or(origin[j])
-        };
-        let starts = [origin.clone(), (0..eta.len()).map(middle).collect()];
-        let mut shifts = starts.iter().map(|eta| self.shift.at(eta, &base));
-        let mut multipliers = shifts
-            .find(|shift| shift.iter().all(|entry| entry.is_finite()))
-            .unwrap_or_else(|| vec![0.0; eta.len()]);
-        let mut member = TiltedMember { tilt: &self.tilt, base: &base, origin: &origin };
-        Solver::new(Effort::Once).solve(&mut member, target, &mut multipliers)
+    fn divergence(self: Arc<Self>, summary: Arc<[f64]>) -> Box<dyn Term> {
+        let mut last = (Solver::new(Effort::Once), vec![]);
+        Box::new(move |u: &[f64]| {
+            self.project(Target::of(&summary, self.statistic.outputs()), u, &mut last)
+        })
     }
 
     /// All members but those on the family's boundary share one support.
     fn reaches(&self, target: Target) -> bool {
         let plain = Charted::new(self.space().clone())
             .map(|charted| charted.point(&vec![0.1; charted.axes.len()]));
-        !matches!(plain.and_then(|u| self.divergence(target, &u)), Err(Error::Infeasible(_)))
+        !matches!(
+            plain.and_then(|u| self.project(target, &u, &mut Default::default())),
+            Err(Error::Infeasible(_))
+        )
     }
 
     fn margins(&self, target: Target, u: &[f64]) -> Result<Vec<f64>> {

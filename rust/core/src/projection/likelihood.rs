@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use super::projector::{Term, run_length};
 use crate::expression::Columns;
 use crate::inference::ParameterPosterior;
 use crate::integration::{Climb, Integral, LogDensity, Mode, Survey, axis_grid, spread_points};
@@ -18,29 +19,12 @@ const NEAR: f64 = 100.0;
 
 type Failures = Vec<(Vec<f64>, Error)>;
 
-/// The log likelihood of the flat parameter vector. It may remember its last point, to start from.
-pub trait Term: FnMut(&[f64]) -> Result<f64> + Send + Sync {
-    fn fork(&self) -> Box<dyn Term>;
-}
-
-impl<F: FnMut(&[f64]) -> Result<f64> + Clone + Send + Sync + 'static> Term for F {
-    fn fork(&self) -> Box<dyn Term> {
-        Box::new(self.clone())
-    }
-}
-
-/// How many of some points are taken in a row, each starting from the last. It depends on their
-/// number alone, so the results do not depend on the threads.
-pub fn run_length(points: usize) -> usize {
-    points.div_ceil(2).clamp(8, 16)
-}
-
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub struct Likelihood {
-    /// Each run of points starts from a copy of this.
+    /// The log likelihood. Each run of points starts from a copy of this.
     term: Mutex<Arc<dyn Term>>,
     /// Points near which the mode is expected.
     landmarks: Vec<Vec<f64>>,

@@ -1,12 +1,10 @@
 //! Models whose members can be projected onto a box of moments.
 
 use std::any::Any;
-use std::cell::LazyCell;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::compressed::Compressed;
 use super::family::FamilyProjector;
-use super::likelihood::run_length;
 use super::regression::Slope;
 use super::target::Target;
 use super::zeros::{crossings, sorted};
@@ -19,6 +17,29 @@ use crate::numerics::threads;
 use crate::space::{Charted, Space};
 use crate::{Error, Result, fail, require};
 
+/// A function of the flat parameter vector. It may remember its last point, to start from.
+pub trait Term: FnMut(&[f64]) -> Result<f64> + Send + Sync {
+    fn fork(&self) -> Box<dyn Term>;
+}
+
+impl<F: FnMut(&[f64]) -> Result<f64> + Clone + Send + Sync + 'static> Term for F {
+    fn fork(&self) -> Box<dyn Term> {
+        Box::new(self.clone())
+    }
+}
+
+impl Clone for Box<dyn Term> {
+    fn clone(&self) -> Self {
+        (**self).fork()
+    }
+}
+
+/// How many of some points are taken in a row, each starting from the last. It depends on their
+/// number alone, so the results do not depend on the threads.
+pub fn run_length(points: usize) -> usize {
+    points.div_ceil(2).clamp(9, 24)
+}
+
 pub trait Projector: Send + Sync {
     fn space(&self) -> &Space;
 
@@ -28,13 +49,9 @@ pub trait Projector: Send + Sync {
     /// For each input of h.
     fn support(&self) -> Vec<Support>;
 
-    /// D(R || s_u), where R holds the distributions whose mean of h meets the target.
-    fn divergence(&self, target: Target, u: &[f64]) -> Result<f64>;
-
-    /// The same at points that may lie close together.
-    fn divergences(&self, target: Target, points: &[Vec<f64>]) -> Vec<Result<f64>> {
-        points.iter().map(|u| self.divergence(target, u)).collect()
-    }
+    /// D(R || s_u) as a function of u, where R holds the distributions whose mean of h meets a
+    /// target. `summary` is as for [`Target::of`].
+    fn divergence(self: Arc<Self>, summary: Arc<[f64]>) -> Box<dyn Term>;
 
     /// Whether any distribution on the support meets the target.
     fn reaches(&self, target: Target) -> bool;
@@ -75,18 +92,30 @@ pub fn projector(model: Arc<dyn Model>) -> Result<Arc<dyn Projector>> {
 /// The divergence at each point. It is infinite where the member cannot be tilted to a target that
 /// other distributions meet, as when its support is smaller.
 pub fn divergences(
-    projector: &dyn Projector,
-    target: Target,
+    projector: &Arc<dyn Projector>,
+    summary: &[f64],
     points: &[Vec<f64>],
 ) -> Result<Vec<f64>> {
-    let runs: Vec<_> = points.chunks(run_length(points.len())).collect();
-    let found = threads::map(runs.len(), |run| Ok(projector.divergences(target, runs[run])))?;
-    let is_reached = LazyCell::new(|| projector.reaches(target));
-    let settled = |outcome| match outcome {
-        Err(Error::Infeasible(_)) if *is_reached => Ok(f64::INFINITY),
-        outcome => outcome,
-    };
-    found.into_iter().flatten().map(settled).collect()
+    let (fresh, is_reached) = (projector.clone().divergence(summary.into()), OnceLock::new());
+    let reaches = || projector.reaches(Target::of(summary, projector.statistic().outputs()));
+    let (mut out, length) = (vec![0.0; points.len()], run_length(points.len()));
+    threads::for_each(points.chunks(length).zip(out.chunks_mut(length)), |(points, out)| {
+        let mut term = fresh.clone();
+        for (k, (u, out)) in points.iter().zip(out).enumerate() {
+            let mut outcome = term(u);
+            // The answer must not depend on the other points.
+            if k > 0 && outcome.as_ref().is_err_and(|error| *error != Error::Interrupted) {
+                term = fresh.clone();
+                outcome = term(u);
+            }
+            *out = match outcome {
+                Err(Error::Infeasible(_)) if *is_reached.get_or_init(reaches) => f64::INFINITY,
+                outcome => outcome?,
+            };
+        }
+        Ok(())
+    })?;
+    Ok(out)
 }
 
 /// Coordinates that cover the only axis, closest together around each landmark.

@@ -11,7 +11,6 @@ use std::sync::Arc;
 
 use super::compressed::Compressed;
 use super::projector::{divergences, projector};
-use super::target::Target;
 use crate::closed_form::regression::LinearModel;
 use crate::closed_form::spike::SpikedCovariance;
 use crate::closed_form::spike::scatter::Scatter;
@@ -62,9 +61,8 @@ impl<'a> Projection<'a> {
         statistic: &Statistic,
         points: &[Vec<f64>],
     ) -> Result<Vec<f64>> {
-        if let Some(compressed) = (&**model as &dyn Any).downcast_ref::<Compressed>() {
-            let target = Target::of(&statistic.summary, compressed.size());
-            return divergences(compressed, target, points);
+        if (&**model as &dyn Any).is::<Compressed>() {
+            return divergences(&projector(model.clone())?, &statistic.summary, points);
         }
         let split = Projection::new(model, statistic)?.split;
         threads::map(points.len(), |k| Ok(split(&points[k])?.1.max(0.0)))
@@ -110,8 +108,7 @@ fn independent<'a>(
             // Other data on the boundary are matched by a limit of members.
             Err(Error::Undefined(_)) => {
                 let eta = model.statistic_mean(statistic)?;
-                let divergence =
-                    projector(shared.clone())?.divergence(Target::of(&eta, eta.len()), u)?;
+                let divergence = divergences(&projector(shared.clone())?, &eta, &[u.to_vec()])?[0];
                 Ok((-base - score(&member)? - divergence, divergence))
             }
             Err(error) => Err(error),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::bounded::BoundedBayes;
-use super::projector::Projector;
+use super::projector::{Projector, Term};
 use super::target::Target;
 use crate::curved::Curved;
 use crate::expression::Function;
@@ -29,6 +29,18 @@ impl Slope {
         let model = Arc::new(Curved::new(family, space, &mean, &[("mean".into(), 1)])?);
         let statistic = Function::build(2, |_, row| Ok(vec![row[0] * row[1], row[1].square()]))?;
         Ok(Self { model, statistic, variance })
+    }
+
+    /// The least of (slope r - c)^2 / (2 sigma^2 r). If the line c = slope r misses the box, c is on
+    /// the nearer face, along which the least is at r = |c / slope|.
+    fn project(&self, target: Target, u: &[f64]) -> Result<f64> {
+        let ((least, most), margins) = (squares(target)?, self.margins(target, u)?);
+        let c = match margins.iter().position(|&margin| margin < 0.0) {
+            None => return Ok(0.0),
+            Some(face) => [target.lower, target.upper][face][0],
+        };
+        let r = (c / u[0]).abs().clamp(least, most);
+        Ok((u[0] * r - c).powi(2) / r / (2.0 * self.variance))
     }
 }
 
@@ -57,16 +69,8 @@ impl Projector for Slope {
         vec![Support::REAL; 2]
     }
 
-    /// The least of (slope r - c)^2 / (2 sigma^2 r). If the line c = slope r misses the box, c is on
-    /// the nearer face, along which the least is at r = |c / slope|.
-    fn divergence(&self, target: Target, u: &[f64]) -> Result<f64> {
-        let ((least, most), margins) = (squares(target)?, self.margins(target, u)?);
-        let c = match margins.iter().position(|&margin| margin < 0.0) {
-            None => return Ok(0.0),
-            Some(face) => [target.lower, target.upper][face][0],
-        };
-        let r = (c / u[0]).abs().clamp(least, most);
-        Ok((u[0] * r - c).powi(2) / r / (2.0 * self.variance))
+    fn divergence(self: Arc<Self>, summary: Arc<[f64]>) -> Box<dyn Term> {
+        Box::new(move |u: &[f64]| self.project(Target::of(&summary, 2), u))
     }
 
     fn reaches(&self, target: Target) -> bool {

@@ -25,7 +25,7 @@ const DUALITY_GAP: f64 = 1e-9;
 /// relative to its size: first for the rounding of one number, then for that of a long sum.
 const ROUNDING: [f64; 2] = [4.0 * f64::EPSILON, 2e-13];
 /// So is a target whose last digit moves the divergence by more than this.
-const FRAGILE: f64 = 1e-4;
+pub(super) const FRAGILE: f64 = 1e-4;
 /// Past this divergence, or this many iterations, the target is suspected of being out of reach.
 const SUSPECT_DIVERGENCE: f64 = 100.0;
 const SUSPECT_ITERATIONS: usize = 30;

@@ -1,27 +1,47 @@
 //! The minimum-divergence estimate.
 
-use std::sync::Arc;
-
 use super::model::Compressed;
 use crate::expression::Columns;
-use crate::integration::{Climb, LogFunction, Mode, Summit, find_modes};
+use crate::integration::{Axis, Climb, LogDensity, Mode, Summit, find_modes};
 use crate::interface::Statistic;
+use crate::projection::likelihood::Likelihood;
 use crate::{Result, fail};
 
 const NAME: &str = "the minimum-divergence estimate";
+
+/// The likelihood alone, on the chart.
+struct Fit<'a> {
+    axes: Vec<Axis>,
+    likelihood: &'a Likelihood,
+}
+
+impl LogDensity for Fit<'_> {
+    fn axes(&self) -> &[Axis] {
+        &self.axes
+    }
+
+    fn evaluate(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
+        out.fill(0.0);
+        self.likelihood.add(Columns::by_column(points, out.len()), out)
+    }
+
+    fn has_breaks(&self) -> bool {
+        false
+    }
+
+    fn is_costly(&self) -> bool {
+        true
+    }
+}
 
 pub fn estimate(
     model: &Compressed,
     statistic: &Statistic,
     start: Option<&[f64]>,
 ) -> Result<Vec<f64>> {
-    let charted = Arc::clone(&model.charted);
+    let charted = model.charted.clone();
     let likelihood = model.likelihood(statistic, charted.clone(), false)?;
-    let function = |points: &[f64], out: &mut [f64]| {
-        out.fill(0.0);
-        likelihood.add(Columns::by_column(points, out.len()), out)
-    };
-    let density = LogFunction { axes: model.axes(&charted), has_breaks: false, function };
+    let density = Fit { axes: model.axes(&charted), likelihood: &likelihood };
     let rough = match start.map(|u| Mode::guess(&density.axes, charted.space.coordinates(u))) {
         Some(start) => {
             likelihood.settle(&start);

@@ -47,7 +47,9 @@ impl Compressed {
     fn weighted_scores(&self, entries: &[f64], roots: &[f64]) -> Vec<Vec<f64>> {
         let score = |direction: Vec<f64>| {
             let mut sum = vec![0.0; roots.len()];
-            for (column, rate) in entries.chunks(roots.len()).zip(direction) {
+            for (column, rate) in
+                entries.chunks(roots.len()).zip(direction).filter(|pair| pair.1 != 0.0)
+            {
                 let terms = sum.iter_mut().zip(column).zip(roots);
                 terms.for_each(|((sum, score), root)| *sum += rate * score * root);
             }

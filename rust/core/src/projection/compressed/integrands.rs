@@ -13,6 +13,8 @@ use crate::{Result, fail};
 
 /// The log of a density, relative to its peak, below which the first panels stop.
 pub const FAINT: f64 = -42.0;
+/// A function outgrows another if it is this many times larger at the end of the line.
+const OUTGROWS: f64 = 1e10;
 
 /// They are stated on a coordinate x that maps the whole line onto a continuous support. On the
 /// integers x is the observation.
@@ -33,6 +35,8 @@ pub struct Integrands {
     sampled: Vec<f64>,
     breaks: Vec<f64>,
     landmarks: Vec<Peak>,
+    /// Each end of the line at which one entry outgrows the others: its x, that entry and its value.
+    leaders: Vec<(f64, usize, f64)>,
     /// If the statistic indicates bins, the x at which each after the first starts.
     pub edges: Option<Vec<f64>>,
 }
@@ -90,7 +94,16 @@ impl Integrands {
         let statistic = Tape::new(&h, 1);
         let start = |&y: &f64| if is_lattice { y.ceil() - 0.5 } else { chart.coordinates(&[y])[0] };
         let edges: Option<Vec<f64>> = edges.map(|edges| edges.iter().map(start).collect());
+        let leader = |side: usize| {
+            let far = statistic.at(&[line.limits[side]], &[]);
+            let leads = |&j: &usize| {
+                (0..far.len()).all(|k| k == j || far[j].abs() > OUTGROWS * far[k].abs())
+            };
+            let j = (0..far.len()).find(leads).filter(|_| !line.closed[side])?;
+            Some((line.limits[side], j, far[j]))
+        };
         let mut integrands = Self {
+            leaders: (0..2).filter_map(leader).collect(),
             density: Tape::new(&log_density, 1),
             switches: Tape::new(&log_density.switches(0), 1),
             scores: LazyTape::default(),
@@ -145,6 +158,21 @@ impl Integrands {
             found
         };
         self.sampled.chunks(self.fine.len()).enumerate().map(of).collect()
+    }
+
+    /// A vanishing mass far out moves the mean of an entry that outgrows both the log density and
+    /// every other entry, at no cost. Returns the lower and then the upper bounds, without those that
+    /// it meets, if there are any. An entry that it could move both ways keeps its bounds.
+    pub fn relaxed(&self, target: Target, u: &[f64]) -> Option<Vec<f64>> {
+        let (mut bounds, size) = (None, target.lower.len());
+        for &(x, j, h) in &self.leaders {
+            let is_opposed = self.leaders.iter().any(|other| other.1 == j && other.2 * h < 0.0);
+            if !is_opposed && h.abs() > OUTGROWS * self.logs(&[x], u)[0].abs() {
+                let bounds = bounds.get_or_insert_with(|| [target.lower, target.upper].concat());
+                bounds[if h > 0.0 { j } else { size + j }] = -h * f64::INFINITY;
+            }
+        }
+        bounds
     }
 
     /// Whether some distribution on the support meets the target, as shown by one on a few points.

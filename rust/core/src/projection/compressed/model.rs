@@ -14,7 +14,7 @@ use crate::integration::Axis;
 use crate::interface::{Bayes, Data, Density, Model, Prior, Statistic, Support};
 use crate::numerics::threads;
 use crate::projection::likelihood::Likelihood;
-use crate::projection::{Projector, Target};
+use crate::projection::{Projector, Target, Term};
 use crate::space::{Charted, Domain, Placed, Space};
 use crate::{Error, Result, fail, require};
 
@@ -331,19 +331,12 @@ impl Projector for Compressed {
         vec![self.support]
     }
 
-    fn divergence(&self, target: Target, u: &[f64]) -> Result<f64> {
-        Ok(self.tilt(None, target, u)?.divergence)
-    }
-
-    fn divergences(&self, target: Target, points: &[Vec<f64>]) -> Vec<Result<f64>> {
+    fn divergence(self: Arc<Self>, summary: Arc<[f64]>) -> Box<dyn Term> {
         let mut last = None;
-        let one = |u: &Vec<f64>| {
-            // The answer must not depend on the other points, so a failure is tried afresh.
-            let moved = last.take().and_then(|last| self.tilt(Some(last), target, u).ok());
-            let tilted = moved.map_or_else(|| self.tilt(None, target, u), Ok)?;
+        Box::new(move |u: &[f64]| {
+            let tilted = self.tilt(last.take(), Target::of(&summary, self.size()), u)?;
             Ok(last.insert(tilted).divergence)
-        };
-        points.iter().map(one).collect()
+        })
     }
 
     fn reaches(&self, target: Target) -> bool {

@@ -107,6 +107,10 @@ impl LogDensity for Target {
     fn has_breaks(&self) -> bool {
         self.bayes.has_breaks || self.is_bounded
     }
+
+    fn is_costly(&self) -> bool {
+        true
+    }
 }
 
 pub(super) struct CompressedPosterior {

@@ -252,7 +252,11 @@ impl Rule {
             Ok(columns)
         })?;
         let Some(found) = found else {
-            fail!(Invalid, "the statistic or the score has no finite variance under this density");
+            fail!(
+                Invalid,
+                "the variance of the statistic or of the score is infinite under this density, or lies \
+                 beyond what doubles can sum; bound the domain away from tails so heavy"
+            );
         };
         Ok(found)
     }

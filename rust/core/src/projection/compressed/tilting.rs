@@ -11,9 +11,10 @@ use super::rule::{Factor, MAX_ROUNDS, Rule, normalize, unresolved};
 use crate::numerics::elementary::log_sum_exp;
 use crate::numerics::small::{long_dot, long_sum};
 use crate::numerics::threads;
+use crate::projection::solver::FRAGILE;
 use crate::projection::zeros::sorted;
 use crate::projection::{Atoms, Effort, Solver, Target};
-use crate::{Error, Result, fail, require};
+use crate::{Error, Result, fail};
 
 /// Rounds of refinement after which a target that the nodes cannot reach is out of reach.
 const MAX_MISSES: usize = 6;
@@ -29,6 +30,15 @@ pub struct Tilted {
     solver: Solver,
     /// The tilted weights of the nodes.
     weights: Vec<f64>,
+}
+
+fn cannot_be_tilted() -> Result<()> {
+    fail!(
+        Invalid,
+        "the density cannot be tilted by this statistic: its tail is too heavy, so a vanishing mass \
+         far out would meet the target, as for the mean of a Cauchy. Use a statistic that grows \
+         more slowly, such as LogRatios or Bins"
+    )
 }
 
 impl Tilted {
@@ -86,6 +96,27 @@ impl Tilted {
     }
 
     fn solve(&mut self, target: Target) -> Result<()> {
+        let (law, size) = (&self.rule.law, target.lower.len());
+        let relaxed = law.integrands.relaxed(target, &law.u);
+        self.refine(relaxed.as_deref().map_or(target, |bounds| Target::of(bounds, size)))?;
+        if relaxed.is_some() && size == 1 && self.factor.multipliers[0] == 0.0 {
+            let mean = self.solver.mean()[0] + self.factor.origin[0];
+            if target.margins(&[mean]).iter().any(|&margin| margin < -1e-9 * mean.abs()) {
+                return cannot_be_tilted();
+            }
+        }
+        if f64::EPSILON * self.pull() > FRAGILE * (1.0 + 1e-3 * self.divergence) {
+            fail!(
+                Convergence,
+                "the last digit of the statistic decides the divergence: its data have no spread \
+                 that it can show. Add data, or subtract a typical value from them"
+            );
+        }
+        Ok(())
+    }
+
+    /// Tilts and refines by turns.
+    fn refine(&mut self, target: Target) -> Result<()> {
         let by_cells = self.is_by_cells(target);
         let (mut is_covered, mut misses) = (self.rule.law.integrands.edges.is_some(), 0);
         for _ in 0..MAX_ROUNDS {
@@ -105,14 +136,8 @@ impl Tilted {
             };
             let panels = &mut self.rule.panels;
             match &outcome {
-                Ok(()) => {
-                    require!(
-                        !panels.escapes(),
-                        "the density cannot be tilted by this statistic: its tail is too heavy, so \
-                         a vanishing mass far out would meet the target, as for the mean of a \
-                         Cauchy. Use a statistic that grows more slowly, such as LogRatios or Bins"
-                    );
-                }
+                Ok(()) if panels.escapes() => return cannot_be_tilted(),
+                Ok(()) => {}
                 // The nodes nearest to the target show where there are too few to reach it.
                 Err(error @ (Error::Infeasible(_) | Error::Convergence(_)))
                     if !by_cells && misses < MAX_MISSES =>
@@ -138,9 +163,13 @@ impl Tilted {
     fn noise(&self) -> f64 {
         let floored: Vec<f64> =
             self.rule.log_weights.iter().map(|&log| if log > -1e300 { log } else { 0.0 }).collect();
+        self.rule.noise + f64::EPSILON * (long_dot(&floored, &self.weights).abs() + self.pull())
+    }
+
+    /// How much the divergence changes with a relative change of the target.
+    fn pull(&self) -> f64 {
         let pulls = self.factor.multipliers.iter().zip(&self.factor.origin);
-        let pull: f64 = pulls.filter(|(_, x)| **x != 0.0).map(|(m, x)| (m * x).abs()).sum();
-        self.rule.noise + f64::EPSILON * (long_dot(&floored, &self.weights).abs() + pull)
+        pulls.filter(|(_, x)| **x != 0.0).map(|(m, x)| (m * x).abs()).sum()
     }
 
     /// Tilts the present nodes, and inspects the result.
