@@ -155,3 +155,16 @@ def test_bad_input():
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+@pytest.mark.parametrize("sigma", [None, 0.7])
+def test_a_forecast_under_a_written_prior(sigma):
+    model, options = cx.Autoregression(1, False, sigma), {"given": INPUTS[:30, 0]}
+    exact = model.posterior(SERIES, prior=cx.priors.Flat(), **options).forecast(
+        4, given=INPUTS[30:, 0]
+    )
+    post = model.posterior(SERIES, prior=lambda coef, *_: 0 * coef[0], **options)
+    found = pickle.loads(pickle.dumps(post.forecast(4, given=INPUTS[30:, 0])))
+    np.testing.assert_allclose(exact.cdf(found.ppf(0.1)), 0.1, 1e-2 / 0.1**0.5)
+    assert_close((found.mean() - exact.mean()) / exact.std(), np.zeros(4), 1e-2)
+    assert stats.kstest(exact.cdf(found.sample(2000, rng=0))[:, -1], "uniform").pvalue > 0.01

@@ -148,13 +148,115 @@ def test_the_mean_curve():
     assert_close(curve.cdf(exact.ppf(levels)), levels, 1e-3)
     assert_close([curve.mean(), curve.var()], exact.stats(), 1e-8)
     assert stats.kstest(exact.cdf(curve.sample(2000, rng=0)).ravel(), "uniform").pvalue > 0.01
-    with pytest.raises(ValueError, match="no pdf"):
+    points = exact.ppf(levels)
+    assert_close(
+        curve.pdf(points) / exact.pdf(exact.mean()),
+        exact.pdf(points) / exact.pdf(exact.mean()),
+        1e-3,
+    )
+
+
+def test_a_skewed_mean_curve():
+    counts = cx.ConditionalFamily(f.Poisson(), lambda t, b: {"rate": b**t}, {"b": POSITIVE})
+    curve = counts.posterior([1, 0, 2], given=np.ones(3)).mean_curve(given=[1.0, 8.0])
+    exact, levels = (
+        stats.gengamma(3.5, [1, 1 / 8], scale=[1 / 3, 3.0**-8]),
+        [[0.025], [0.5], [0.99]],
+    )
+    assert_close(exact.cdf(curve.ppf(levels)), levels, 1e-4)
+    np.testing.assert_allclose(curve.pdf(exact.median()), exact.pdf(exact.median()), 1e-2)
+    assert (curve.cdf(-1.0) == 0).all()
+
+
+def test_a_mean_with_an_atom():
+    model = cx.ConditionalFamily(
+        f.Normal(var=1), lambda t, b: {"mean": np.maximum(b + t, 0)}, {"b": (-20, 20)}
+    )
+    curve = model.posterior([50.0], given=[50.0], prior=cx.priors.Flat()).mean_curve(given=0.5)
+    assert curve.ppf(0.1) == 0
+    assert_close(curve.cdf([0, 1]), special.ndtr([-0.5, 0.5]), 1e-3)
+    assert_close(special.ndtr(curve.ppf(0.975) - 0.5), 0.975, 1e-3)
+    with pytest.raises(cx.ConvergenceError, match="atom"):
         curve.pdf(1.0)
+
+
+@pytest.mark.parametrize(
+    "feature",
+    [
+        lambda t: np.sqrt(t + 1),
+        lambda t: np.abs(t - 2.7),
+        lambda t: t + 3 * np.exp(-(((t - 4.5) / 0.01) ** 2)),
+        lambda t: t + np.sin(9 * t),
+    ],
+)
+def test_a_band_on_a_grid_is_exact_between_its_samples(feature):
+    model = cx.ConditionalFamily(
+        f.Normal(),
+        lambda t, a, b, s: {"mean": a + b * feature(t), "sd": s},
+        {"a": REAL, "b": REAL, "s": POSITIVE},
+    )
+    grid = np.linspace(-0.9, 9, 331)
+    z, new = (np.column_stack([np.ones(len(t)), feature(t)]) for t in (T, grid))
+    exact = cx.NormalRegression(2).posterior(Y, given=z).predictive(given=new)
+    lower, upper = model.posterior(Y, given=T).predictive(given=grid).interval()
+    np.testing.assert_allclose([exact.cdf(lower), exact.sf(upper)], 0.025, 1e-8)
+
+
+@pytest.mark.parametrize("amplitude", [lambda b: b, lambda b: np.maximum(b - 1, 0)])
+def test_a_band_shows_a_peak_that_is_absent_at_the_mode(amplitude):
+    def mean(t, a, b):
+        return {"mean": a + amplitude(b) * np.exp(-(((t - 4.5) / 0.002) ** 2))}
+
+    model = cx.ConditionalFamily(f.Normal(var=1), mean, {"a": REAL, "b": REAL})
+    post = model.posterior(Y, given=T, prior={"a": stats.norm(0, 9), "b": stats.norm()})
+    grid = np.linspace(-0.9, 9, 331)
+    band = post.predictive(given=grid).ppf(0.975)
+    assert_close(band[180], post.predictive(given=grid[180]).ppf(0.975), 1e-7)
+    assert band[180] > band[179] + 0.01
+
+
+def test_bands_of_other_families():
+    grid, exposures = np.geomspace(0.1, 300, 100), T + 1
+    waits = cx.ConditionalFamily(f.Exponential(), lambda t, b: {"rate": b / t}, {"b": POSITIVE})
+    band = waits.posterior(Y, given=exposures).predictive(given=grid)
+    exact = stats.lomax(7, scale=grid * np.sum(Y / exposures))
+    np.testing.assert_allclose(band.interval(), exact.interval(0.95), 1e-8)
+    np.testing.assert_allclose(exact.sf(band.isf(1e-9)), 1e-9, 1e-8)
+    counts = cx.ConditionalFamily(f.Poisson(), lambda t, b: {"rate": b * t}, {"b": POSITIVE})
+    band = counts.posterior(T, given=exposures).predictive(given=grid)
+    exact = stats.nbinom(T.sum() + 0.5, exposures.sum() / (exposures.sum() + grid))
+    np.testing.assert_array_equal(band.interval(), exact.interval(0.95))
 
 
 def test_a_mean_that_is_known():
     model = cx.ConditionalFamily(f.Normal(var=1), lambda t, b: {"mean": b * t}, {"b": REAL})
     assert model.posterior(Y, given=T).mean_curve(given=0.0).interval() == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "noise"),
+    [("var", stats.invgamma(3, scale=0.4)), ("precision", stats.gamma(2, scale=5)), ("log", None)],
+)
+def test_a_noise_in_closed_form_follows_the_joint_integral(spelling, noise):
+    spelled, domain = SPELLINGS[spelling]
+    prior = {"s": noise, "p": stats.norm(1, 1)} if noise else lambda s, p: -0.5 * (p - 1) ** 2
+
+    def posterior(tilt):
+        model = cx.ConditionalFamily(
+            f.Normal(),
+            lambda t, s, p: {"mean": (t + 1) ** p, **spelled(s + tilt * np.tanh(p) ** 2)},
+            {"s": domain, "p": REAL},
+        )
+        return model.posterior(Y, given=T, prior=prior)
+
+    # A variance that another parameter moves, however little, is not integrated out.
+    found, joint = posterior(0), posterior(1e-14)
+    for name in "u_mean", "u_cov", "u_map", "eta_mean", *["log_evidence"] * bool(noise):
+        np.testing.assert_allclose(getattr(found, name), getattr(joint, name), 1e-6)
+    extended = [post.extended_plugin(given=[1.0, 3.0]).logpdf(4.0) for post in (found, joint)]
+    assert_close(*extended, 1e-8)
+    predictive = found.predictive(given=3.0)
+    assert stats.kstest(predictive.sample(2000, rng=0), predictive.cdf).pvalue > 0.01
 
 
 @pytest.mark.parametrize("sigma", [None, 0.5])

@@ -164,7 +164,7 @@ def test_certified_deviations(name):
     np.testing.assert_allclose(np.sqrt(variances), values.certified_sd, 1e-6)
 
 
-@pytest.mark.parametrize("name", sorted(CERTIFIED.keys() - {"ENSO", "Nelson"}))
+@pytest.mark.parametrize("name", sorted(CERTIFIED.keys() - {"ENSO"}))
 def test_certified_residuals_without_a_start(name):
     x, y, values = nist(name)
     sigma = with_free_noise(CERTIFIED[name], len(values)).mle(y, given=x).u[-1]

@@ -75,9 +75,10 @@ class SeriesPosterior(Posterior):
         rtol : float
             The relative error of densities, tail probabilities and variances, and the error of
             means relative to the spread. Every result meets it, at 99% confidence, or raises
-            ``ConvergenceError``. The first step is exact. For order 1 the default is 1e-8. Above
-            that it is 1e-3, and is divided by the root of a tail probability, or of a density's
-            share of its peak, until it has widened 100 times.
+            ``ConvergenceError``. The first step is ``predictive()``. For order 1 the default is
+            1e-8. Above that it is 1e-3, and for a numerical posterior 1e-2. Those two are divided
+            by the root of a tail probability, or of a density's share of its peak, until they have
+            widened 100 times.
         """
         count = as_count(steps, "steps", 1, _core.MAX_FORECAST_STEPS)
         return self._forecast(count, given, None if rtol is None else as_number(rtol, "rtol"))
@@ -85,7 +86,7 @@ class SeriesPosterior(Posterior):
     def _forecast(self, steps: int, given: ArrayLike | None, rtol: float | None) -> Density:
         inputs = self._model._inputs_for(steps, given, self._statistic._columns)
         recipe = (SeriesPosterior._forecast, (self, steps, None if given is None else inputs, rtol))
-        core = _core.forecast(self._core, inputs, steps, rtol)
+        core = self._model._linear.forecast(self._statistic._core, self._core, inputs, steps, rtol)
         return Density(core, (), self._batch, (steps,), recipe)
 
     def plot(
@@ -107,15 +108,9 @@ class SeriesPosterior(Posterior):
 
 
 class NumericalSeriesPosterior(NumericalPosterior, SeriesPosterior):
-    """A series' posterior on the general engine. It predicts the next value only."""
+    """A series' posterior on the general engine."""
 
     _model: Autoregression
-
-    def _forecast(self, steps: int, given: ArrayLike | None, rtol: float | None) -> Density:
-        raise ValueError(
-            "forecasts need the closed form; under this prior or method, use predictive() for the "
-            "next value, or model.sample(u, steps, history=x) at draws u from sample()"
-        )
 
 
 class Autoregression(LinearModel):

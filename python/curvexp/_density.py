@@ -128,8 +128,13 @@ class Density:
 
         For an angle the tails meet opposite its mean, so an end may lie beyond -pi or pi.
         """
+        self._check_scalar()
+        is_circular = self._core.is_circular()
+        if type(level) is float and 0 <= level <= 1 and not is_circular:
+            ends = self._core.interval((1 - level) / 2).reshape(2, *self._batch.shape, *self._rows)
+            return self._batch.wrap(ends[0, ...]), self._batch.wrap(ends[1, ...])
         tail = (1 - as_probabilities(level, "level")) / 2
-        if not self._core.is_circular():
+        if not is_circular:
             return self.ppf(tail), self.isf(tail)
         start = self.mean() - np.pi
         offset = self.cdf((start + np.pi) % (2 * np.pi) - np.pi)

@@ -152,8 +152,8 @@ class Posterior:
         Its ``interval`` is the pointwise band for the mean curve. That leaves out the noise: the
         band for a new observation is ``predictive(given=given).interval()``.
 
-        For a numerical posterior it has no ``pdf``. Its probabilities, and those that its quantiles
-        leave, are within 1e-3 at 99% confidence, and the latter within a tenth of their tail.
+        For a numerical posterior its probabilities, and those that its quantiles leave, are within
+        1e-3, and the latter within a tenth of their tail. Its ``pdf`` is within 1% of its peak.
         """
         return self._density("mean_curve", given)
 

@@ -79,6 +79,18 @@ impl Densities {
         self.fill(py, tails.len(), |out| self.inner.quantile(tails, upper, out))
     }
 
+    /// For each density, the point that leaves this mass below it. Then those that leave it above.
+    fn interval<'py>(&self, py: Python<'py>, tail: f64) -> PyResult<Output<'py>> {
+        let tails = vec![tail; self.inner.count()];
+        self.fill(py, 2 * tails.len(), |out| {
+            let (lower, upper) = out.split_at_mut(tails.len());
+            Ok(self
+                .inner
+                .quantile(&tails, false, lower)?
+                .or(self.inner.quantile(&tails, true, upper)?))
+        })
+    }
+
     /// KL(self || other), for each pair. Either may hold a single density.
     fn kl_divergence<'py>(&self, py: Python<'py>, other: &Self) -> PyResult<Output<'py>> {
         let (p, q) = (&self.inner, &other.inner);

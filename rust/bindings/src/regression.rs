@@ -96,6 +96,22 @@ impl LinearModel {
         })
     }
 
+    /// A density for each series and each step ahead.
+    fn forecast(
+        &self,
+        py: Python<'_>,
+        statistics: &Statistics,
+        posteriors: &Posteriors,
+        given: Input<'_>,
+        steps: usize,
+        rtol: Option<f64>,
+    ) -> PyResult<Densities> {
+        let (data, given) = ((self.0, statistics.0.clone()), given.as_slice()?);
+        let forecasts =
+            compute(py, || Forecasts::new(data, posteriors.inner.clone(), given, steps, rtol))?;
+        Ok(Densities::new(Arc::new(forecasts), steps, posteriors.errors))
+    }
+
     fn simulate<'py>(
         &self,
         py: Python<'py>,
@@ -110,21 +126,7 @@ impl LinearModel {
     }
 }
 
-#[pyfunction]
-fn forecast(
-    py: Python<'_>,
-    posteriors: &Posteriors,
-    given: Input<'_>,
-    steps: usize,
-    rtol: Option<f64>,
-) -> PyResult<Densities> {
-    let given = given.as_slice()?;
-    let forecasts = compute(py, || Forecasts::new(posteriors.inner.clone(), given, steps, rtol))?;
-    Ok(Densities::new(Arc::new(forecasts), steps, posteriors.errors))
-}
-
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("MAX_FORECAST_STEPS", Forecasts::MAX_STEPS)?;
-    module.add_function(wrap_pyfunction!(forecast, module)?)?;
     module.add_class::<LinearModel>()
 }

@@ -5,48 +5,21 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::along::{Along, common_level};
+use super::curve::Curve;
+use super::integrated::Integrated;
 use super::mixture::{Case, Goal, LEAST, Mixture, Nodes};
-use super::model::Curved;
-use super::posterior::CurvedPosterior;
 use super::predictive::Predictive;
-use super::prior::Prepared;
-use crate::closed_form::regression::Student;
+use crate::closed_form::regression::{Student, Students};
 use crate::expression::Columns;
-use crate::inference::share_pilots;
-use crate::integration::{Accuracy, Integral, LogDensity, Scheme};
+use crate::inference::{RUNGS, share_pilots};
 use crate::interface::{Densities, Density, Failure, Probability, Support, elementwise};
 use crate::numerics::special::StudentKernel;
-use crate::{Error, Result, cached, require};
+use crate::numerics::threads;
+use crate::{Result, cached, require};
 
-/// A posterior on all of a model's axes, or on all but that of the noise.
-pub(super) trait Integrated: Send + Sync {
-    fn parts(&self) -> (&Curved, &Prepared, &Integral);
-
-    /// The density that was integrated.
-    fn log_density(&self) -> Result<Box<dyn LogDensity + '_>>;
-
-    /// The degrees of freedom that an unknown noise leaves to each member.
-    fn dof(&self) -> f64 {
-        f64::INFINITY
-    }
-
-    /// Points on all the axes, with any noise.
-    fn padded(&self, points: &[f64]) -> Vec<f64> {
-        points.to_vec()
-    }
-
-    /// Points on all the axes, with the noise that scales each one's member.
-    fn completed(&self, points: &[f64]) -> Result<Vec<f64>> {
-        Ok(points.to_vec())
-    }
-
-    fn whole(self: Arc<Self>) -> Result<Arc<CurvedPosterior>>;
-}
-
-/// Quantiles are first found on a rough table. The posterior's own comes next, and then finer ones,
-/// each with this share of its tolerance and this margin.
-const ROUGH: f64 = 0.1;
-const FINER: [(f64, f64); 2] = [(1e-2, 3.0), (1e-5, 8.0)];
+/// The tolerance of a quantile's first search, on the rough table.
+const ROUGH: f64 = 1e-3;
 
 struct Shared {
     posterior: Arc<dyn Integrated>,
@@ -54,14 +27,14 @@ struct Shared {
     kernel: StudentKernel,
     /// The mean and the standard deviation of each row's member at the main mode.
     members: Vec<(f64, f64)>,
-    /// In the order above. One that did not converge is missing.
-    tables: [OnceLock<Result<Option<Nodes>>>; 2 + FINER.len()],
+    /// For each of the posterior's tables.
+    tables: [OnceLock<Result<Option<Nodes>>>; RUNGS],
 }
 
-/// Some consecutive rows. As a [`Density`] it holds one.
+/// Some of the rows. As a [`Density`] it holds one.
 pub(super) struct Band {
     shared: Arc<Shared>,
-    rows: std::ops::Range<usize>,
+    rows: Vec<usize>,
 }
 
 impl Shared {
@@ -69,32 +42,26 @@ impl Shared {
         Mixture { posterior: &*self.posterior, kernel: &self.kernel, given: &self.given }
     }
 
-    fn alone(&self, row: usize) -> Result<Predictive> {
+    fn row(&self, row: usize) -> &[f64] {
         let width = self.posterior.parts().0.covariates;
-        Predictive::new(self.posterior.clone().whole()?, &self.given[row * width..][..width])
+        &self.given[row * width..][..width]
+    }
+
+    fn alone(&self, row: usize) -> Result<Predictive> {
+        Predictive::new(self.posterior.clone().whole()?, self.row(row))
     }
 
     fn table(&self, index: usize) -> Result<Option<&Nodes>> {
-        let integral = self.posterior.parts().2;
         let make = || {
-            let accuracy = match index.checked_sub(2).map(|rung| FINER[rung]) {
-                _ if index == 1 => return self.mixture().nodes(integral.table.clone()).map(Some),
-                _ if integral.scheme != Scheme::Quadrature => return Ok(None),
-                Some((share, margin)) => Accuracy { tolerance: share * integral.tolerance, margin },
-                None => Accuracy { tolerance: ROUGH, margin: 0.0 },
-            };
-            let density = self.posterior.log_density()?;
-            match Integral::new(&*density, integral.survey.clone(), integral.scheme, accuracy) {
-                Err(Error::Convergence(_)) => Ok(None),
-                finer => self.mixture().nodes(finer?.table).map(Some),
-            }
+            let table = self.posterior.parts().2.table(&*self.posterior.log_density()?, index)?;
+            table.map(|table| self.mixture().nodes(table.clone())).transpose()
         };
         cached(&self.tables[index], make).map(Option::as_ref)
     }
 
     /// Answers the cases, and leaves an error of NaN in those that underflow.
     fn answer(&self, goal: Goal, cases: &mut [Case]) -> Result<()> {
-        let (mixture, tolerance) = (self.mixture(), self.posterior.parts().2.tolerance);
+        let (mixture, tolerance) = (self.mixture(), self.posterior.integral().tolerance);
         let mut pending: Vec<usize> = (0..cases.len()).filter(|&k| cases[k].error > 0.0).collect();
         for index in usize::from(goal != Goal::Quantile)..self.tables.len() {
             if let Some(nodes) = if pending.is_empty() { None } else { self.table(index)? } {
@@ -102,7 +69,7 @@ impl Shared {
                 mixture.settle(
                     nodes,
                     goal,
-                    if index == 0 { 0.3 * ROUGH } else { tolerance },
+                    if index == 0 { ROUGH } else { tolerance },
                     &mut some,
                 )?;
                 pending.iter().zip(some).for_each(|(&k, case)| cases[k] = case);
@@ -148,7 +115,7 @@ impl Shared {
 
 impl Band {
     pub fn new(posterior: Arc<dyn Integrated>, given: &[f64]) -> Result<Self> {
-        let kernel = StudentKernel::new(posterior.dof(), 1e-2 * posterior.parts().2.tolerance);
+        let kernel = StudentKernel::new(posterior.dof(), 1e-2 * posterior.integral().tolerance);
         let members =
             Mixture { posterior: &*posterior, kernel: &kernel, given }.central_members()?;
         let bad = members.iter().position(|(mean, sd)| !(mean.is_finite() && sd.is_normal()));
@@ -157,7 +124,7 @@ impl Band {
             "at row {} of given the embedding leaves the family: the mean must be finite, and the variance positive",
             bad.unwrap_or(0)
         );
-        let rows = 0..members.len();
+        let rows = (0..members.len()).collect();
         let shared = Shared {
             posterior,
             given: given.to_vec(),
@@ -166,6 +133,24 @@ impl Band {
             tables: Default::default(),
         };
         Ok(Self { shared: Arc::new(shared), rows })
+    }
+
+    fn some(&self, indices: &[usize]) -> Self {
+        Self { shared: self.shared.clone(), rows: indices.iter().map(|&k| self.rows[k]).collect() }
+    }
+
+    /// The mean at each row if `order` is one, and the variance if it is two.
+    fn moments(&self, order: usize) -> Result<Vec<f64>> {
+        let shared = &self.shared;
+        if shared.posterior.dof().is_finite() {
+            let given: Vec<f64> =
+                self.rows.iter().flat_map(|&row| shared.row(row)).copied().collect();
+            return Curve { posterior: &*shared.posterior }.predictive_moments(&given, order);
+        }
+        threads::map(self.rows.len(), |k| {
+            let density = shared.alone(self.rows[k])?;
+            Ok(if order == 1 { density.mean() } else { density.covariance() }?[0])
+        })
     }
 
     /// Answers `count` questions, as many for each row. `ask` starts one from its index and its
@@ -179,7 +164,7 @@ impl Band {
     ) -> Result<Vec<T>> {
         let share = (count / self.rows.len()).max(1);
         let start = |k: usize| {
-            let row = self.rows.start + k / share;
+            let row = self.rows[k / share];
             let (y, scale) = self.shared.members[row];
             ask(k, Case { row, y, side: 1.0, value: 0.0, scale, error: f64::INFINITY })
         };
@@ -207,7 +192,7 @@ impl Density for Band {
     }
 
     fn tolerance(&self) -> Option<f64> {
-        Some(self.shared.posterior.parts().2.tolerance)
+        Some(self.shared.posterior.integral().tolerance)
     }
 
     fn log_density(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
@@ -228,15 +213,32 @@ impl Density for Band {
     }
 
     fn mean(&self) -> Result<Vec<f64>> {
-        self.shared.alone(self.rows.start)?.mean()
+        self.moments(1)
     }
 
     fn covariance(&self) -> Result<Vec<f64>> {
-        self.shared.alone(self.rows.start)?.covariance()
+        self.moments(2)
     }
 
     fn sample(&self, seed: u64, out: &mut [f64]) -> Result<()> {
-        self.shared.alone(self.rows.start)?.sample(seed, out)
+        let posterior = &self.shared.posterior;
+        if posterior.dof().is_infinite() {
+            return self.shared.alone(self.rows[0])?.sample(seed, out);
+        }
+        let (model, prepared, others) = posterior.parts();
+        let draws =
+            posterior.completed(&others.draw(&*posterior.log_density()?, seed, out.len())?)?;
+        let members = prepared
+            .members(model)?
+            .columns(Columns::by_column(&draws, out.len()), self.shared.row(self.rows[0]));
+        let (means, variances) = members.split_at(out.len());
+        let scales = variances.iter().map(|variance| variance.sqrt()).collect();
+        Densities::sample(
+            &*Students::new(Student::new(posterior.dof()), means.to_vec(), scales)?,
+            !seed,
+            out,
+        )
+        .map(drop)
     }
 
     fn tails(&self, points: &[f64]) -> Result<Vec<Probability>> {
@@ -255,7 +257,7 @@ impl Density for Band {
     }
 
     fn bulk(&self) -> Result<(f64, f64)> {
-        Ok(self.shared.members[self.rows.start])
+        Ok(self.shared.members[self.rows[0]])
     }
 
     fn quantile(&self, level: Probability) -> Result<f64> {
@@ -306,8 +308,7 @@ impl Densities for Band {
     }
 
     fn get(&self, index: usize) -> Result<Arc<dyn Density>> {
-        let row = self.rows.start + index;
-        Ok(Arc::new(Self { shared: self.shared.clone(), rows: row..row + 1 }))
+        Ok(Arc::new(self.some(&[index])))
     }
 
     fn log_density(&self, points: &[f64], out: &mut [f64]) -> Result<Failure> {
@@ -315,6 +316,16 @@ impl Densities for Band {
             return elementwise::log_density(self, points, out).map(|()| None);
         }
         Density::log_density(self, points, out).map(|()| None)
+    }
+
+    fn mean(&self, out: &mut [f64]) -> Result<Failure> {
+        out.copy_from_slice(&self.moments(1)?);
+        Ok(None)
+    }
+
+    fn covariance(&self, out: &mut [f64]) -> Result<Failure> {
+        out.copy_from_slice(&self.moments(2)?);
+        Ok(None)
     }
 
     fn tail(&self, points: &[f64], upper: bool, out: &mut [f64]) -> Result<Failure> {
@@ -330,6 +341,16 @@ impl Densities for Band {
     fn quantile(&self, tails: &[f64], upper: bool, out: &mut [f64]) -> Result<Failure> {
         if self.count() == 1 {
             return elementwise::quantile(self, tails, upper, out).map(|()| None);
+        }
+        if let Some(level) = common_level(tails, upper, self.count()) {
+            let Shared { posterior, given, members, .. } = &*self.shared;
+            let direct = |rows: &[usize]| {
+                let mut found = vec![0.0; rows.len()];
+                self.some(rows).quantiles(&vec![level; rows.len()], &mut found).map(|()| found)
+            };
+            let along =
+                Along { posterior: &**posterior, given, members, bounds: Support::REAL.bounds() };
+            return along.quantiles(level, direct, out).map(|()| None);
         }
         let level = if upper { Probability::above } else { Probability::below };
         self.quantiles(&tails.iter().copied().map(level).collect::<Vec<_>>(), out).map(|()| None)

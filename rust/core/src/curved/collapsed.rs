@@ -3,7 +3,8 @@
 //! Let the scale c have the prior c^-a exp(-b / 2c^2) in ln c, and let S be the residual sum of
 //! squares at c = 1. Then the other parameters have their prior times (S + b)^(-nu / 2), with
 //! nu = n + a. Given them, a new observation is a Student t with nu degrees of freedom and
-//! c^2 = (S + b) / nu. Most results need no more, and the joint posterior is made only on demand.
+//! c^2 = (S + b) / nu. Nearly every result follows from that. The joint posterior is made only for
+//! the moments of a noise that is neither a power nor a logarithm of c, and for tails that underflow.
 
 mod conjugate;
 mod scale;
@@ -11,20 +12,25 @@ mod scale;
 use std::sync::{Arc, OnceLock};
 
 pub(super) use conjugate::Conjugate;
+use scale::Spelling;
 
-use super::band::{Band, Integrated};
+use super::band::Band;
+use super::curve::Curve;
+use super::integrated::Integrated;
 use super::mean_curve::MeanCurve;
 use super::model::Curved;
 use super::posterior::{CurvedBayes, CurvedPosterior};
-use super::prior::Prepared;
+use super::prior::{Kind, Prepared};
 use super::starts::Starts;
 use super::statistic::Rows;
 use super::target::Target;
 use crate::closed_form::regression::Student;
-use crate::inference::ParameterPosterior;
+use crate::expression::Unary;
+use crate::families::Member;
+use crate::inference::{ParameterPosterior, normaliser, posterior_mode};
 use crate::integration::{Accuracy, Axis, Integral, LogDensity, Mode, Scheme, Survey};
 use crate::interface::{
-    Densities, Density, Estimate, Method, Model, Posterior, Prediction, Statistic,
+    Densities, Density, EachDensity, Estimate, Method, Model, Posterior, Prediction, Statistic,
 };
 use crate::numerics::elementary::ln_each;
 use crate::numerics::{random, small};
@@ -136,39 +142,72 @@ impl CollapsedPosterior {
         Marginal::new(&self.bayes, &self.rows, self.noise)
     }
 
-    /// An estimate of all the parameters. Without a value for the noise, the joint posterior has one.
-    fn with_noise(
-        &self,
-        mut others: Vec<f64>,
-        noise: Option<f64>,
-        which: Estimate,
-    ) -> Result<Vec<f64>> {
-        let Some(value) = noise else { return self.joint()?.estimate(which) };
-        others.insert(self.noise.entry, value);
-        Ok(others)
+    /// The modes on all the axes.
+    fn modes(&self) -> Result<Vec<Mode>> {
+        let (Conjugate { axis, rate, .. }, dim) = (self.noise, self.bayes.prepared.dim());
+        let lifted = |mode: &Mode| {
+            let mut basis = Vec::with_capacity(dim * dim);
+            for step in mode.basis.chunks(dim - 1) {
+                basis.extend([&step[..axis], &[0.0], &step[axis..]].concat());
+            }
+            let spread = (2.0 * self.dof()).sqrt().recip() / rate.abs();
+            basis.extend((0..dim).map(|k| if k == axis { spread } else { 0.0 }));
+            Ok(Mode { x: self.completed(&mode.x)?, value: f64::NEG_INFINITY, basis })
+        };
+        self.others.integral.survey.main_modes().iter().map(lifted).collect()
+    }
+
+    fn target(&self) -> Result<Target<'_>> {
+        Target::new(&self.bayes.model, &self.bayes.prepared, &self.rows, true)
+    }
+
+    fn with_noise(&self, mut others: Vec<f64>, noise: f64) -> Vec<f64> {
+        others.insert(self.noise.entry, noise);
+        others
+    }
+
+    fn covariance(&self, spelling: Spelling) -> Result<Vec<f64>> {
+        let (space, entry) = (&self.bayes.model.space, self.noise.entry);
+        let (mean, width) = (self.noise_mean(spelling)?, space.width());
+        let noise = |points: &[f64], out: &mut [f64]| self.conditional_means(spelling, points, out);
+        let mut found = self
+            .others
+            .covariance_with(&self.marginal()?, Some((&noise, &space.labels[entry], mean)))?;
+        found[width * width - 1] = self.noise_variance(spelling, mean, found[width * width - 1]);
+        // The noise came last, and goes back to its place in each row and then among the rows.
+        found.chunks_mut(width).for_each(|row| row[entry..].rotate_right(1));
+        found[entry * width..].rotate_right(width);
+        Ok(found)
+    }
+
+    /// Given the others, the density of d = ln c less its best value is exp(-nu d - nu e^(-2d) / 2)
+    /// times a constant. So the joint density at one point says what the marginal left out.
+    fn log_evidence(&self) -> Result<f64> {
+        let log_prior_mass = match &self.bayes.prepared.kind {
+            Kind::User(own) => own.log_mass()?,
+            _ => normaliser(Ok(f64::INFINITY))?,
+        };
+        let (table, mut joint, mut marginal) = (&self.others.integral.table, [0.0], [0.0]);
+        self.target()?.evaluate(&self.completed(&table.centre)?, &mut joint)?;
+        self.marginal()?.evaluate(&table.centre, &mut marginal)?;
+        let width =
+            Unary::StirlingRest(0).at(0.5 * self.dof()) - (2.0 * self.noise.rate).abs().ln();
+        Ok(table.log_mass - marginal[0] + joint[0] + width - log_prior_mass
+            + self.statistic.known_log_base()?)
+    }
+
+    /// The mean and the variance of a new observation, at each row of covariates.
+    fn summaries(&self, given: &[f64]) -> Result<Vec<[f64; 2]>> {
+        let curve = Curve { posterior: self };
+        let (variances, means) =
+            (curve.predictive_moments(given, 2)?, curve.predictive_moments(given, 1)?);
+        Ok(means.into_iter().zip(variances).map(<[f64; 2]>::from).collect())
     }
 
     /// The posterior of all the parameters, whose search starts from the modes found here.
     fn joint(&self) -> Result<&Arc<CurvedPosterior>> {
         cached(&self.whole, || {
-            let (Conjugate { axis, rate, .. }, dim) = (self.noise, self.bayes.prepared.dim());
-            let lifted = |mode: &Mode| {
-                let mut basis = Vec::with_capacity(dim * dim);
-                for step in mode.basis.chunks(dim - 1) {
-                    basis.extend([&step[..axis], &[0.0], &step[axis..]].concat());
-                }
-                let spread = (2.0 * self.dof()).sqrt().recip() / rate.abs();
-                basis.extend((0..dim).map(|k| if k == axis { spread } else { 0.0 }));
-                Ok(Mode { x: self.completed(&mode.x)?, value: f64::NEG_INFINITY, basis })
-            };
-            let hints = self
-                .others
-                .integral
-                .survey
-                .main_modes()
-                .iter()
-                .map(lifted)
-                .collect::<Result<_>>()?;
+            let hints = self.modes()?;
             let (statistic, rows) =
                 (self.statistic.clone(), self.bayes.model.rows(&self.statistic));
             self.bayes
@@ -179,8 +218,8 @@ impl CollapsedPosterior {
 }
 
 impl Integrated for CollapsedPosterior {
-    fn parts(&self) -> (&Curved, &Prepared, &Integral) {
-        (&self.bayes.model, &self.bayes.prepared, &self.others.integral)
+    fn parts(&self) -> (&Curved, &Prepared, &ParameterPosterior) {
+        (&self.bayes.model, &self.bayes.prepared, &self.others)
     }
 
     fn log_density(&self) -> Result<Box<dyn LogDensity + '_>> {
@@ -204,6 +243,10 @@ impl Integrated for CollapsedPosterior {
         Ok(padded)
     }
 
+    fn noise_ratio(&self) -> Option<Result<f64>> {
+        Some(self.variance_ratio())
+    }
+
     fn whole(self: Arc<Self>) -> Result<Arc<CurvedPosterior>> {
         self.joint().cloned()
     }
@@ -217,15 +260,32 @@ impl Posterior for CollapsedPosterior {
     fn estimate(&self, which: Estimate) -> Result<Vec<f64>> {
         match which {
             Estimate::Error => Ok(vec![self.others.integral.table.error]),
-            Estimate::Mean => {
-                let others = self.others.mean(&self.marginal()?)?;
-                self.with_noise(others, self.noise_mean()?, which)
+            Estimate::Mean => match self.spelling(1.0) {
+                Some(spelling) => Ok(self
+                    .with_noise(self.others.mean(&self.marginal()?)?, self.noise_mean(spelling)?)),
+                None => self.joint()?.estimate(which),
+            },
+            Estimate::Covariance => match self.spelling(2.0) {
+                Some(spelling) => self.covariance(spelling),
+                None => self.joint()?.estimate(which),
+            },
+            Estimate::Quantile(level) => match self.noise_quantile(level)? {
+                Some(noise) => {
+                    Ok(self.with_noise(self.others.quantile(&self.marginal()?, level)?, noise))
+                }
+                None => self.joint()?.estimate(which),
+            },
+            Estimate::Mode => {
+                posterior_mode(&self.bayes.prepared.charted, &self.target()?, &self.modes()?)
             }
-            Estimate::Quantile(level) => {
-                let others = self.others.quantile(&self.marginal()?, level)?;
-                self.with_noise(others, self.noise_quantile(level)?, which)
+            Estimate::LogEvidence => Ok(vec![self.log_evidence()?]),
+            Estimate::EtaMean => {
+                let summaries = self.summaries(&self.bayes.model.covariates_of(&self.statistic))?;
+                Ok(summaries
+                    .iter()
+                    .flat_map(|&[mean, variance]| [mean, mean * mean + variance])
+                    .collect())
             }
-            _ => self.joint()?.estimate(which),
         }
     }
 
@@ -257,7 +317,13 @@ impl Posterior for CollapsedPosterior {
             Prediction::Plugin => {
                 self.bayes.model.densities(&self.estimate(Estimate::Mean)?, given, rows)
             }
-            Prediction::Extended => self.whole()?.densities(kind, given, rows),
+            Prediction::Extended => {
+                let (compiled, summaries) =
+                    (self.bayes.model.compiled.clone(), self.summaries(given)?);
+                Ok(EachDensity::shared(rows, move |row| {
+                    Ok(Arc::new(Member::new(compiled.clone(), summaries[row].to_vec())))
+                }))
+            }
         }
     }
 }

@@ -1,28 +1,38 @@
 //! The posterior distribution of a new observation's mean.
 //!
-//! Its distribution function is the integral of a jump, which quadrature cannot resolve. So it is
-//! read from weighted quasi-Monte Carlo points, whose number grows until their scrambles agree.
+//! Its distribution function is the integral of a jump, which quadrature cannot resolve. Where the
+//! distribution is smooth, the posterior's own nodes give it as a [`Series`]. Elsewhere it comes from
+//! [`Counting`] quasi-Monte Carlo points, whose number grows until their scrambles agree.
+
+mod counting;
+mod series;
 
 use std::sync::{Arc, OnceLock};
 
-use super::band::Integrated;
-use crate::expression::Columns;
-use crate::integration::{self, Accuracy, Integral, Scheme, Table};
+use super::curve::Curve;
+use super::integrated::Integrated;
+use crate::integration::{Accuracy, Integral, Scheme, Table};
 use crate::interface::{Densities, Density, EachDensity, Prediction, Probability, Support};
-use crate::numerics::simd::*;
-use crate::numerics::small;
-use crate::{Error, Result, cached, fail, require, vectorized};
+use crate::{Result, cached, fail, require};
+use counting::Counting;
+use series::Series;
 
 /// The most that the error of a quantile's tail may be, as a share of that tail.
 const SHARE_OF_TAIL: f64 = 0.1;
-/// The most coordinates that are kept.
+/// The most that the error of the density may be, as a share of its peak.
+const SHARE_OF_PEAK: f64 = 0.01;
+/// The most numbers that are kept for one table.
 const MOST_NUMBERS: usize = 1 << 25;
+/// The weight of the nodes that a series leaves out, and of those that set its scale.
+const NEGLIGIBLE: f64 = 1e-8;
+const BULK: f64 = 0.9;
+/// More modes than this can make a comb, which a series would take for aliasing.
+const MOST_MODES: usize = 4;
 
-/// A table, with its weights and its nodes on all the axes.
-struct Points {
-    table: Table,
+/// Weights, and the flat parameter vectors that have them, one entry after another.
+struct Nodes {
     weights: Vec<f64>,
-    nodes: Vec<f64>,
+    parameters: Vec<f64>,
 }
 
 /// What the rows share.
@@ -30,32 +40,69 @@ struct Shared {
     posterior: Arc<dyn Integrated>,
     /// The absolute error of a probability.
     tolerance: f64,
-    /// Ever larger sets of points.
-    rungs: [OnceLock<Result<Points>>; 8],
-    /// For moments, which gather their mass further out than the posterior does.
-    wide: OnceLock<Result<Integral>>,
+    /// The posterior's own nodes, with how many of the first are the heaviest.
+    own: OnceLock<Result<(Nodes, usize)>>,
+    /// Ever larger sets of quasi-Monte Carlo points.
+    rungs: [OnceLock<Result<(Table, Nodes)>>; 8],
 }
 
 pub(super) struct MeanCurve {
     shared: Arc<Shared>,
     given: Vec<f64>,
+    /// From the posterior's own nodes, if they are those of a quadrature.
+    series: OnceLock<Result<Option<Series>>>,
 }
 
 impl Shared {
-    fn points(&self, rung: usize) -> Result<&Points> {
+    fn curve(&self) -> Curve<'_> {
+        Curve { posterior: &*self.posterior }
+    }
+
+    fn own(&self) -> Result<&(Nodes, usize)> {
+        cached(&self.own, || {
+            let table = &self.posterior.integral().table;
+            let (points, weights) =
+                (table.points(0..table.count()), table.weights(0..table.count()));
+            let mut order: Vec<usize> = (0..weights.len()).collect();
+            order.sort_by(|&a, &b| weights[b].total_cmp(&weights[a]));
+            let needed = |left_out: f64| {
+                let mut sum = 0.0;
+                let is_needed = |&node: &usize| {
+                    sum += weights[node];
+                    sum > left_out
+                };
+                order.iter().rposition(is_needed).map_or(order.len(), |last| last + 1)
+            };
+            let kept = &order[..needed(NEGLIGIBLE)];
+            let picked = |values: &[f64]| kept.iter().map(|&node| values[node]).collect::<Vec<_>>();
+            let points: Vec<f64> = points.chunks(weights.len()).flat_map(picked).collect();
+            Ok((
+                Nodes { weights: picked(&weights), parameters: self.curve().parameters(&points) },
+                needed(1.0 - BULK),
+            ))
+        })
+    }
+
+    fn rung(&self, rung: usize) -> Result<&(Table, Nodes)> {
         let make = || {
-            let integral = self.posterior.parts().2;
+            let posterior = &self.posterior;
+            let integral = posterior.integral();
             let table = if rung == 0 && integral.scheme == Scheme::Qmc {
                 integral.table.clone()
             } else {
                 let tolerance = if rung == 0 {
                     3.0 * self.tolerance
                 } else {
-                    0.5 * self.points(rung - 1)?.table.error
+                    0.5 * self.rung(rung - 1)?.0.error
                 };
-                let (density, accuracy) =
-                    (self.posterior.log_density()?, Accuracy { tolerance, margin: 0.0 });
-                Integral::new(&*density, integral.survey.clone(), Scheme::Qmc, accuracy)?.table
+                let accuracy = Accuracy { tolerance, margin: 0.0 };
+                Integral::new(
+                    &*posterior.log_density()?,
+                    integral.survey.clone(),
+                    Scheme::Qmc,
+                    accuracy,
+                )?
+                .table
             };
             if table.count() * table.dim() > MOST_NUMBERS {
                 fail!(
@@ -63,69 +110,11 @@ impl Shared {
                     "it needs more points than can be kept; pass a larger rtol to posterior"
                 );
             }
-            let runs = table.map_runs(|points, _| Ok(self.posterior.padded(points)))?;
-            let dim = self.posterior.parts().1.dim();
-            let column = |k: usize| {
-                runs.iter().flat_map(move |run| &run[k * run.len() / dim..][..run.len() / dim])
-            };
-            Ok(Points {
-                weights: table.weights(0..table.count()),
-                nodes: (0..dim).flat_map(column).copied().collect(),
-                table,
-            })
+            let (points, weights) =
+                (table.points(0..table.count()), table.weights(0..table.count()));
+            Ok((table, Nodes { weights, parameters: self.curve().parameters(&points) }))
         };
-        cached(&self.rungs[rung], make)
-    }
-}
-
-impl Points {
-    /// The mass at or below each point, with its error, given the value at each node.
-    fn masses(&self, values: &[f64], points: &[f64]) -> Result<Vec<(f64, f64)>> {
-        let (mut found, mut terms) = (Vec::new(), Vec::new());
-        for some in points.chunks(LANES) {
-            let masses = vectorized!(simd => {
-                let (bounds, zero) = (load(simd, some, some[0]), V::splat(simd, 0.0));
-                let mut sum = zero;
-                for (&value, &weight) in values.iter().zip(&self.weights) {
-                    sum += bounds.simd_ge(value).select(splat(zero, weight), zero);
-                }
-                sum.to_array()
-            });
-            // The weights are normalised, so only a departure from the mass adds to the error.
-            let errors = self.table.errors(1, |_, items, add| {
-                terms.resize(items.len(), [0.0; LANES]);
-                vectorized!(simd => {
-                    let (bounds, masses) = (load(simd, some, some[0]), V::load_array(simd, masses));
-                    for ((term, &value), &weight) in terms.iter_mut().zip(&values[items.clone()]).zip(&self.weights[items.clone()]) {
-                        *term = (bounds.simd_ge(value).select(-masses + 1.0, -masses) * weight).to_array();
-                    }
-                });
-                add(0, &terms);
-            })?;
-            found.extend((0..some.len()).map(|k| (masses[k].min(1.0), errors[0][k])));
-        }
-        Ok(found)
-    }
-
-    /// The value with this much weight beyond it, found by selection.
-    fn quantile(&self, values: &[f64], level: Probability) -> f64 {
-        let (side, mut tail) =
-            if level.below < level.above { (1.0, level.below) } else { (-1.0, level.above) };
-        let mut all: Vec<(f64, f64)> = values
-            .iter()
-            .zip(&self.weights)
-            .map(|(value, &weight)| (side * value, weight))
-            .collect();
-        let (mut rest, mut share) = (&mut all[..], (4.0 * tail).min(0.5));
-        while rest.len() > 1 {
-            let cut = ((share * rest.len() as f64) as usize).max(1);
-            rest.select_nth_unstable_by(cut, |a, b| a.0.total_cmp(&b.0));
-            let (first, second) = rest.split_at_mut(cut);
-            let mass: f64 = first.iter().map(|node| node.1).sum();
-            (rest, tail, share) =
-                if mass >= tail { (first, tail, 0.5) } else { (second, tail - mass, 0.5) };
-        }
-        side * rest[0].0
+        cached(&self.rungs[rung], make).map_err(|error| error.within("the mean curve"))
     }
 }
 
@@ -135,71 +124,74 @@ impl MeanCurve {
         given: &[f64],
         rows: usize,
     ) -> Result<Arc<dyn Densities>> {
-        let (model, _, integral) = posterior.parts();
+        let (model, integral) = (posterior.parts().0, posterior.integral());
         if model.covariates == 0 || model.compiled.sizes.width > 1 {
             return Prediction::no_mean_curve();
         }
         let least =
             if integral.scheme == Scheme::Qmc { 0.0 } else { Scheme::Qmc.default_tolerance() };
-        let (tolerance, centre) =
-            (integral.tolerance.clamp(least, 0.1), posterior.padded(&integral.table.centre));
+        let tolerance = integral.tolerance.clamp(least, 0.1);
+        let centre = Curve { posterior: &*posterior }.parameters(&integral.table.centre);
         let shared = Arc::new(Shared {
             posterior,
             tolerance,
+            own: OnceLock::new(),
             rungs: Default::default(),
-            wide: OnceLock::new(),
         });
         EachDensity::for_rows(given, rows, |row| {
-            let curve = Self { shared: shared.clone(), given: row.to_vec() };
             require!(
-                curve.values(&centre)?[0].is_finite(),
+                shared.curve().values(&centre, row)?[0].is_finite(),
                 "at these covariates the mean is not finite"
             );
-            Ok(Arc::new(curve))
+            Ok(Arc::new(Self {
+                shared: shared.clone(),
+                given: row.to_vec(),
+                series: OnceLock::new(),
+            }))
         })
     }
 
-    /// The mean of the member at each point of all the axes.
-    fn values(&self, points: &[f64]) -> Result<Vec<f64>> {
-        let (model, prepared, _) = self.shared.posterior.parts();
-        let (family, points) =
-            (&model.compiled.family, Columns::by_column(points, points.len() / prepared.dim()));
-        // Where y is a sufficient statistic, its mean is an expression.
-        let tape = prepared.means.get(prepared.dim(), model.covariates + 1, |graph, x, row| {
-            let member = model.parameters(graph, &prepared.chart(graph, x).u, &row[1..]);
-            let own = family
-                .observe(&row[..1], &member)
-                .0
-                .iter()
-                .position(|&location| (location - row[0]).is_zero());
-            Ok(own.map(|k| family.moments(&member)[k]).into_iter().collect())
-        })?;
-        if tape.outputs() == 1 {
-            return Ok(tape.columns(points, &[&[0.0], &self.given[..]].concat()));
-        }
-        let size = model.compiled.sizes.parameters;
-        let mean = |member: &[f64]| {
-            let mut mean = [0.0];
-            match family.mean_and_covariance(member, &mut mean, &mut [0.0]) {
-                Err(Error::Interrupted) => Err(Error::Interrupted),
-                outcome => Ok(outcome.map_or(f64::NAN, |()| mean[0])),
-            }
-        };
-        small::transposed(&prepared.members(model)?.columns(points, &self.given), size)
-            .chunks(size)
-            .map(mean)
-            .collect()
+    /// The upper end of an observation's support, which bounds its mean too.
+    fn upper_end(&self) -> Result<f64> {
+        let posterior = &self.shared.posterior;
+        let (model, prepared, _) = posterior.parts();
+        let member = prepared
+            .members(model)?
+            .at(&posterior.padded(&posterior.integral().table.centre), &self.given);
+        Ok(model.compiled.family.support(&member)[0].bounds().1)
     }
 
-    /// Tries ever more points, until `attempt` has an answer.
-    fn refined<T>(&self, attempt: impl Fn(&Points, &[f64]) -> Result<Option<T>>) -> Result<T> {
-        for rung in 0..self.shared.rungs.len() {
-            let points =
-                self.shared.points(rung).map_err(|error| error.within("the mean curve"))?;
-            let values = self.values(&points.nodes)?;
+    /// The series from the posterior's own nodes, if it has no more than this error.
+    fn series(&self, allowed: f64) -> Result<Option<&Series>> {
+        let Integral { scheme, survey, table, .. } = self.shared.posterior.integral();
+        let make = || {
+            let is_comb = survey
+                .log_masses
+                .get(MOST_MODES)
+                .is_some_and(|mass| *mass > survey.log_masses[0] - 10.0);
+            if *scheme != Scheme::Quadrature || is_comb {
+                return Ok(None);
+            }
+            let (nodes, heaviest) = self.shared.own()?;
+            let values = self.shared.curve().values(&nodes.parameters, &self.given)?;
+            Ok(Some(Series::new(values, &nodes.weights, *heaviest, self.upper_end()?)))
+        };
+        let series = cached(&self.series, make)?.as_ref();
+        Ok(series.filter(|series| series.error + table.error <= allowed))
+    }
+
+    /// Tries ever more points, until `attempt` has an answer. It gets up to this many tries.
+    fn refined<T>(
+        &self,
+        rungs: usize,
+        attempt: impl Fn(Counting) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        for rung in 0..rungs.min(self.shared.rungs.len()) {
+            let (table, Nodes { weights, parameters }) = self.shared.rung(rung)?;
+            let values = self.shared.curve().values(parameters, &self.given)?;
             let lost: f64 = values
                 .iter()
-                .zip(&points.weights)
+                .zip(weights)
                 .filter(|(value, _)| value.is_nan())
                 .map(|(_, weight)| weight)
                 .sum();
@@ -207,39 +199,21 @@ impl MeanCurve {
                 lost < 1e-3 * self.shared.tolerance,
                 "at these covariates the mean is not a number for {lost:.0e} of the posterior"
             );
-            if let Some(answer) = attempt(points, &values)? {
-                return Ok(answer);
+            if let Some(answer) = attempt(Counting { table, weights, values })? {
+                return Ok(Some(answer));
             }
         }
-        fail!(
-            Convergence,
-            "the mean curve did not reach its accuracy; use a lower level, or pass a larger rtol to posterior"
-        )
+        Ok(None)
     }
 
-    /// The posterior mean of a power of the distance from `centre`.
-    fn moment(&self, centre: f64, power: i32, name: &str) -> Result<f64> {
-        let posterior = &self.shared.posterior;
-        let (density, integral) = (posterior.log_density()?, posterior.parts().2);
-        let widen = || {
-            let accuracy = Accuracy { tolerance: 1e-2 * integral.tolerance, margin: 14.0 };
-            match Integral::new(&*density, integral.survey.clone(), Scheme::Quadrature, accuracy) {
-                Err(Error::Convergence(_)) => Ok(integral.clone()),
-                wide => Ok(Integral { tolerance: integral.tolerance, ..wide? }),
-            }
-        };
-        let wide = if integral.scheme == Scheme::Quadrature {
-            cached(&self.shared.wide, widen)?
-        } else {
-            integral
-        };
-        let feature = |points: &[f64], out: &mut [f64]| {
-            let values = self.values(&posterior.padded(points))?;
-            out.iter_mut().zip(values).for_each(|(out, value)| *out = (value - centre).powi(power));
-            Ok(())
-        };
-        let name = |_| format!("the posterior {name} of the curve");
-        Ok(wide.means(&*density, 1, &feature, &name)?[0])
+    fn counted<T>(&self, attempt: impl Fn(Counting) -> Option<T>) -> Result<T> {
+        match self.refined(usize::MAX, |counting| Ok(attempt(counting)))? {
+            Some(answer) => Ok(answer),
+            None => fail!(
+                Convergence,
+                "the mean curve did not reach its accuracy; use a lower level, or pass a larger rtol to posterior"
+            ),
+        }
     }
 }
 
@@ -248,41 +222,52 @@ impl Density for MeanCurve {
         vec![Support::REAL]
     }
 
-    fn log_density(&self, _: &[f64], _: &mut [f64]) -> Result<()> {
-        fail!(
-            Invalid,
-            "the mean curve of a numerical posterior has no pdf; use cdf, ppf, interval or sample"
-        )
-    }
-
-    fn mean(&self) -> Result<Vec<f64>> {
-        Ok(vec![self.moment(0.0, 1, "mean")?])
-    }
-
-    fn covariance(&self) -> Result<Vec<f64>> {
-        Ok(vec![self.moment(self.mean()?[0], 2, "variance")?])
-    }
-
-    fn sample(&self, seed: u64, out: &mut [f64]) -> Result<()> {
-        let (posterior, integral) = (&self.shared.posterior, self.shared.posterior.parts().2);
-        let draws = integration::draw(
-            &*posterior.log_density()?,
-            &integral.survey,
-            &integral.table,
-            seed,
-            out.len(),
-        )?;
-        out.copy_from_slice(
-            &self.values(&posterior.padded(&small::transposed(&draws, out.len())))?,
-        );
+    fn log_density(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
+        let mut fill = |series: &Series| {
+            out.iter_mut().zip(points).for_each(|(out, &y)| *out = series.density(y).ln())
+        };
+        if let Some(series) = self.series(SHARE_OF_PEAK)? {
+            fill(series);
+            return Ok(());
+        }
+        let sampled = self.refined(3, |Counting { weights, values, .. }| {
+            let series = Series::new(values, weights, 64, self.upper_end()?);
+            Ok(Some(series).filter(|series| series.error <= SHARE_OF_PEAK))
+        })?;
+        match sampled {
+            Some(series) => fill(&series),
+            None => fail!(
+                Convergence,
+                "the mean at {:?} has an atom, an edge or narrow peaks, which leave no smooth pdf; use cdf, ppf, interval or sample",
+                self.given
+            ),
+        }
         Ok(())
     }
 
-    fn tails(&self, ys: &[f64]) -> Result<Vec<Probability>> {
-        self.refined(|points, values| {
-            let accepted =
-                |(mass, error)| (error <= self.shared.tolerance).then(|| Probability::below(mass));
-            Ok(points.masses(values, ys)?.into_iter().map(accepted).collect())
+    fn mean(&self) -> Result<Vec<f64>> {
+        self.shared.curve().moments(&self.given, 1)
+    }
+
+    fn covariance(&self) -> Result<Vec<f64>> {
+        self.shared.curve().moments(&self.given, 2)
+    }
+
+    fn sample(&self, seed: u64, out: &mut [f64]) -> Result<()> {
+        let (curve, posterior) = (self.shared.curve(), &self.shared.posterior);
+        let draws = posterior.parts().2.draw(&*posterior.log_density()?, seed, out.len())?;
+        out.copy_from_slice(&curve.values(&curve.parameters(&draws), &self.given)?);
+        Ok(())
+    }
+
+    fn tails(&self, points: &[f64]) -> Result<Vec<Probability>> {
+        let tolerance = self.shared.tolerance;
+        if let Some(series) = self.series(tolerance)? {
+            return Ok(points.iter().map(|&y| series.tails(y)).collect());
+        }
+        self.counted(|counting| {
+            let accepted = |(mass, error)| (error <= tolerance).then(|| Probability::below(mass));
+            points.iter().map(|&y| accepted(counting.below(y))).collect()
         })
     }
 
@@ -292,11 +277,12 @@ impl Density for MeanCurve {
             tail >= 1e-5,
             "the mean curve's quantiles reach tails of 1e-5, not {tail:.0e}; use a lower level"
         );
-        self.refined(|points, values| {
-            let y = points.quantile(values, level);
-            Ok((points.masses(values, &[y])?[0].1
-                <= self.shared.tolerance.min(SHARE_OF_TAIL * tail))
-            .then_some(y))
-        })
+        let allowed = self.shared.tolerance.min(SHARE_OF_TAIL * tail);
+        match self.series(allowed)? {
+            Some(series) => series.quantile(level),
+            None => self.counted(|counting| {
+                Some(counting.quantile(level)).filter(|&y| counting.below(y).1 <= allowed)
+            }),
+        }
     }
 }

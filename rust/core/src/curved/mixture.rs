@@ -3,7 +3,7 @@
 //! Each observation is a SIMD lane. One pass over the nodes gives its tail, the error of that, and
 //! three derivatives, so a quantile that is known roughly takes just one pass more.
 
-use super::band::Integrated;
+use super::integrated::Integrated;
 use crate::expression::{Block, Columns, Expr, Graph, Tape};
 use crate::integration::Table;
 use crate::numerics::simd::*;
@@ -16,7 +16,7 @@ type Lanes = [f64; LANES];
 /// A tail or a density below this is close to underflow, and is not trusted.
 pub(super) const LEAST: f64 = 1e-200;
 /// Cases that a thread takes at a time, and those whose terms are in the cache together.
-const SHARE: usize = 128;
+const SHARE: usize = 16;
 const STEP: usize = 32;
 /// Nodes that go through the kernel together.
 const NODES: usize = 4;
@@ -88,7 +88,7 @@ impl Mixture<'_> {
 
     /// The mean and the standard deviation of the member at the main mode, for each row.
     pub fn central_members(&self) -> Result<Vec<(f64, f64)>> {
-        let (model, _, integral) = self.posterior.parts();
+        let (model, integral) = (self.posterior.parts().0, self.posterior.integral());
         let rows = self.given.chunks(model.covariates);
         let inputs: Vec<f64> = rows.flat_map(|row| [0.0].iter().chain(row)).copied().collect();
         let found = self.standardiser(false)?.columns(
@@ -126,7 +126,7 @@ impl Mixture<'_> {
             Ok(())
         };
         let tilted =
-            self.posterior.parts().2.tilted(&*self.posterior.log_density()?, &log_term, 10.0)?;
+            self.posterior.integral().tilted(&*self.posterior.log_density()?, &log_term, 10.0)?;
         tilted.map(|(_, table)| self.nodes(table)).transpose()
     }
 
@@ -264,7 +264,7 @@ impl Case {
             (self.value / tail).ln() * tail / density
         };
         let (next, middle) = (z + step * self.scale, 0.5 * *low + 0.5 * *high);
-        let is_close = reach.powi(4) < 0.25 * tolerance || next == z;
+        let is_close = reach.powi(4) < 0.02 * tolerance || next == z;
         let farthest = 30.0 * self.scale + 30.0 * z.abs();
         self.y = self.side
             * match () {

@@ -7,29 +7,49 @@ use super::starts::Starts;
 use super::statistic::Rows;
 use super::target::Target;
 use crate::expression::Columns;
-use crate::integration::{LogDensity, LogFunction, Mode, Summit, find_modes};
+use crate::integration::{LogDensity, LogFunction, Summit, find_modes};
 use crate::interface::Statistic;
 use crate::numerics::small;
 use crate::space::Domain;
 use crate::{Error, Result, fail};
 
-/// Newton steps with the exact gradient, which reach the digits that values alone cannot. The basis
-/// whitens the Hessian, so a step is the gradient in its units. One that does not shrink it is undone.
-fn polish(scoring: &Scoring, rows: &Rows, unit: f64, mode: &mut Mode) {
-    let (dim, mut x, mut least) = (mode.x.len(), mode.x.clone(), 1e-3);
+/// Steps with the exact gradient, which reach the digits that values alone cannot. `step` gives the
+/// next one and its squared length in deviations. One that does not shrink the next is undone.
+fn polish(
+    scoring: &Scoring,
+    rows: &Rows,
+    best: &mut [f64],
+    step: impl Fn(&Score) -> (Vec<f64>, f64),
+) {
+    let (mut x, mut least) = (best.to_vec(), 1e-6);
     for _ in 0..6 {
-        let gradient = &scoring.at(rows, &x)[0].gradient;
-        let slopes: Vec<f64> =
-            mode.basis.chunks(dim).map(|column| small::dot(column, gradient) / unit).collect();
-        let length = small::dot(&slopes, &slopes).sqrt();
-        if length >= 0.5 * least || length.is_nan() {
+        let (step, squared) = step(&scoring.at(rows, &x)[0]);
+        if squared >= 0.25 * least || squared.is_nan() {
             return;
         }
-        (least, mode.x) = (length, x.clone());
-        mode.basis.chunks(dim).zip(slopes).for_each(|(column, slope)| {
-            x.iter_mut().zip(column).for_each(|(x, step)| *x += slope * step)
-        });
+        least = squared;
+        best.copy_from_slice(&x);
+        x.iter_mut().zip(step).for_each(|(x, step)| *x += step);
     }
+}
+
+/// Newton's step, for a basis that whitens the Hessian of the log likelihood over `unit`.
+fn newton_step(basis: &[f64], unit: f64, score: &Score) -> (Vec<f64>, f64) {
+    let dim = score.gradient.len();
+    let slopes: Vec<f64> =
+        basis.chunks(dim).map(|column| small::dot(column, &score.gradient) / unit).collect();
+    let step = |k| basis.chunks(dim).zip(&slopes).map(|(column, slope)| slope * column[k]).sum();
+    ((0..dim).map(step).collect(), small::dot(&slopes, &slopes))
+}
+
+/// Fisher scoring's step. It is the better one in a thin, curved valley, where differences of values
+/// give a poor Hessian.
+fn scoring_step(unit: f64, score: &Score) -> (Vec<f64>, f64) {
+    let mut step = score.gradient.to_vec();
+    small::solve_lower(&score.lower, &mut step);
+    let squared = small::dot(&step, &step) / unit;
+    small::solve_transposed(&score.lower, &mut step);
+    (step, squared)
 }
 
 impl Curved {
@@ -98,7 +118,9 @@ impl Curved {
             );
         }
         if mode.x.iter().all(|x| x.is_finite()) {
-            polish(&Scoring::new(self, prepared, false)?, &rows, unit, &mut mode);
+            let scoring = Scoring::new(self, prepared, false)?;
+            polish(&scoring, &rows, &mut mode.x, |score| newton_step(&mode.basis, unit, score));
+            polish(&scoring, &rows, &mut mode.x, |score| scoring_step(unit, score));
         }
         Ok(prepared.charted.point(&mode.x))
     }

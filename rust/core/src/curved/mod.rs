@@ -2,10 +2,14 @@
 //!
 //! Independent data are the conditional case with one row, whose weight is the sample size.
 
+mod along;
 mod band;
 mod batch;
 mod collapsed;
+mod curve;
 mod information;
+mod integrated;
+mod linear;
 mod mean_curve;
 mod mixture;
 mod mle;
@@ -19,6 +23,7 @@ mod scoring;
 mod stand_in;
 mod starts;
 mod statistic;
+mod suggestions;
 mod target;
 
 pub(crate) use batch::{Cases, Fitter, Integrator, Precision, Wanted};

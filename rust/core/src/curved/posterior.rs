@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::band::{Band, Integrated};
+use super::band::Band;
 use super::batch::Shared;
 use super::collapsed::{CollapsedPosterior, Conjugate};
+use super::integrated::Integrated;
 use super::mean_curve::MeanCurve;
 use super::model::Curved;
-use super::predictive::Predictive;
+use super::predictive::{Predictive, Predictives};
 use super::prior::{Kind, Prepared};
 use super::starts::Starts;
 use super::statistic::Rows;
@@ -281,17 +282,7 @@ impl CurvedPosterior {
 
     /// At each row of the data, for a conditional model.
     fn eta_mean(&self) -> Result<Vec<f64>> {
-        let (model, start) = (&*self.model, 1 + self.model.row_summary());
-        let given: Vec<f64> = match model.covariates {
-            0 => vec![],
-            width => self
-                .statistic
-                .summary
-                .chunks(start + width)
-                .flat_map(|record| &record[start..])
-                .copied()
-                .collect(),
-        };
+        let (model, given) = (&*self.model, self.model.covariates_of(&self.statistic));
         let summaries =
             self.summaries(&given, given.len().checked_div(model.covariates).unwrap_or(1))?;
         let etas = model
@@ -329,8 +320,8 @@ impl CurvedPosterior {
 }
 
 impl Integrated for CurvedPosterior {
-    fn parts(&self) -> (&Curved, &Prepared, &Integral) {
-        (&self.model, &self.prepared, self.integral())
+    fn parts(&self) -> (&Curved, &Prepared, &ParameterPosterior) {
+        (&self.model, &self.prepared, &self.parameters)
     }
 
     fn log_density(&self) -> Result<Box<dyn LogDensity + '_>> {
@@ -391,9 +382,7 @@ impl Posterior for CurvedPosterior {
                 Ok(EachDensity::shared(rows, move |row| Ok(members[row].clone())))
             }
             Prediction::Bayes if self.has_bands() => Ok(Arc::new(Band::new(self, given)?)),
-            Prediction::Bayes => {
-                EachDensity::for_rows(given, rows, |row| self.clone().density(kind, row))
-            }
+            Prediction::Bayes => Ok(Arc::new(Predictives::new(self, given, rows)?)),
             Prediction::Mean => MeanCurve::for_rows(self, given, rows),
         }
     }

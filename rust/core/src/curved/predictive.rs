@@ -4,7 +4,11 @@
 //! that those nodes miss. The table notices, and such points get nodes made for them, so that
 //! accuracy is relative everywhere.
 
+mod quantile;
+
 use std::sync::{Arc, OnceLock};
+
+pub(super) use quantile::Predictives;
 
 use super::posterior::CurvedPosterior;
 use crate::expression::Columns;
@@ -346,31 +350,13 @@ impl Density for Predictive {
             .collect())
     }
 
-    /// A table serves each step of the search that it places on one side of the level. One made
-    /// for a step that it does not is kept for the later steps, which lie close by.
     fn quantile(&self, level: Probability) -> Result<f64> {
-        let (support, integral) = (self.support()[0], self.posterior.integral());
-        let (is_tabulated, upper) = (self.numeric()?.is_some(), level.above <= level.below);
-        let (wanted, mut own) = (level.below.min(level.above), None);
-        let tails = |y: f64| {
-            if is_tabulated || support.settles(y).is_err() {
-                return Ok(self.tails(&[y])?[0]);
+        match self.numeric()? {
+            Some(_) => {
+                self.support()[0].quantile(level, || self.bulk(), |y| Ok(self.tails(&[y])?[0]))
             }
-            let found = own
-                .as_ref()
-                .unwrap_or(&integral.table)
-                .expectations(&[0.0; 2], &|nodes, out| self.member_tails(nodes, &[y], out))?
-                [usize::from(upper)];
-            let allowed = (integral.tolerance * found.mean).max(0.01 * (found.mean - wanted).abs());
-            let mut tail = found.mean;
-            if found.error > allowed || tail.is_nan() {
-                let made = self.tail_table(y, upper)?;
-                tail = made.as_ref().map_or(0.0, |(log_tail, _)| log_tail.exp());
-                own = made.map(|(_, table)| table);
-            }
-            Ok(if upper { Probability::above(tail) } else { Probability::below(tail) })
-        };
-        support.quantile(level, || self.bulk(), tails)
+            None => self.search(level),
+        }
     }
 
     fn bulk(&self) -> Result<(f64, f64)> {

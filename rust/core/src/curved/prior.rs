@@ -33,6 +33,7 @@ pub struct Prepared {
     /// The prior alone, and with the likelihood.
     targets: [LazyTape; 2],
     pub(super) scoring: [LazyTape; 2],
+    pub(super) linear_axes: OnceLock<Result<Vec<usize>>>,
     without_noise: OnceLock<Result<Arc<Charted>>>,
     misfit: LazyTape,
     pub(super) conjugate: OnceLock<Result<Option<Conjugate>>>,
@@ -72,6 +73,7 @@ impl Prepared {
             log_mass: OnceLock::new(),
             targets: Default::default(),
             scoring: Default::default(),
+            linear_axes: OnceLock::new(),
             without_noise: OnceLock::new(),
             misfit: LazyTape::default(),
             conjugate: OnceLock::new(),

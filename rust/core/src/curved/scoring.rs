@@ -3,7 +3,10 @@
 //! Each run is a SIMD lane. Where one parameter only scales a normal's noise it is left out, and the
 //! rest is least squares, whose path does not depend on that scale.
 
+use smallvec::SmallVec;
+
 use super::information::{Layout, Totals, axis_directions, whitened_jacobian};
+use super::linear::project;
 use super::model::Curved;
 use super::prior::{Kind, Prepared};
 use super::statistic::Rows;
@@ -16,8 +19,8 @@ use crate::numerics::{small, threads};
 #[derive(Clone, Default)]
 pub(super) struct Score {
     pub value: f64,
-    pub gradient: Vec<f64>,
-    pub lower: Vec<f64>,
+    pub gradient: SmallVec<[f64; 4]>,
+    pub lower: SmallVec<[f64; 9]>,
 }
 
 /// Fills a score for each point, from a tape whose outputs are a value, its gradient and a Jacobian.
@@ -56,13 +59,15 @@ pub(super) struct Damping {
 pub(super) struct Run {
     pub x: Vec<f64>,
     pub score: Score,
+    /// How many runs have met here, this one included.
+    pub arrivals: usize,
     style: Damping,
     damping: f64,
     growth: f64,
     scales: Vec<f64>,
     /// The gain that the last proposal promised.
     promised: f64,
-    active: bool,
+    pub active: bool,
 }
 
 impl Run {
@@ -72,6 +77,7 @@ impl Run {
             scales: vec![0.0; x.len()],
             x,
             score,
+            arrivals: 1,
             style,
             damping: style.start,
             growth: 2.0,
@@ -80,8 +86,9 @@ impl Run {
         }
     }
 
-    /// Writes the next point to try. `work` has room for a square and two vectors.
-    fn propose(&mut self, axes: &[Axis], work: &mut [f64], out: &mut Vec<f64>) {
+    /// Writes the next point to try, with no damping of the `linear` axes. `work` has room for a
+    /// square and two vectors.
+    fn propose(&mut self, axes: &[Axis], linear: &[usize], work: &mut [f64], out: &mut Vec<f64>) {
         let dim = axes.len();
         let (lower, work) = work.split_at_mut(dim * dim);
         let (step, weights) = work.split_at_mut(dim);
@@ -98,6 +105,7 @@ impl Run {
             let largest = (0..dim).map(|k| self.scales[k] * size(k)).fold(0.0, f64::max);
             (0..dim).for_each(|k| weights[k] = largest / size(k));
         }
+        linear.iter().for_each(|&k| weights[k] *= 1e-7);
         for (k, weight) in weights.iter().enumerate() {
             step.fill(0.0);
             step[k] = (self.damping.sqrt() * weight).max(1e-140);
@@ -116,7 +124,7 @@ impl Run {
     }
 
     /// Takes the trial point if it is better, and adjusts the damping as Nielsen does.
-    fn judge(&mut self, x: &[f64], trial: &mut Score, negligible: f64) {
+    pub fn judge(&mut self, x: &[f64], trial: &mut Score, negligible: f64) {
         let gain = trial.value - self.score.value;
         let is_first = self.score.gradient.is_empty();
         if gain > 0.0 && trial.gradient.iter().chain(&trial.lower).all(|value| value.is_finite()) {
@@ -153,6 +161,7 @@ impl Score {
     }
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Scoring<'a> {
     tape: &'a Tape,
     axes: &'a [Axis],
@@ -160,6 +169,8 @@ pub(super) struct Scoring<'a> {
     pub is_least_squares: bool,
     /// The axis of the noise, if it is left out.
     pub left_out: Option<usize>,
+    /// Axes that are fitted exactly at every point, by variable projection.
+    linear: &'a [usize],
 }
 
 impl<'a> Scoring<'a> {
@@ -199,7 +210,17 @@ impl<'a> Scoring<'a> {
             axes: &prepared.axes,
             is_least_squares,
             left_out: noise.map(|noise| noise.axis),
+            linear: &[],
         })
+    }
+
+    /// The number of axes that are searched.
+    pub fn free(&self) -> usize {
+        self.axes.len() - usize::from(self.left_out.is_some())
+    }
+
+    pub fn projecting(self, linear: &'a [usize]) -> Self {
+        Self { linear, ..self }
     }
 
     /// The score at each point, stored one point after another.
@@ -213,6 +234,19 @@ impl<'a> Scoring<'a> {
             &mut scores,
         );
         scores
+    }
+
+    /// Fits the linear axes of each point, and scores it.
+    pub fn settle(&self, rows: &Rows, points: &mut [f64], scores: &mut [Score]) {
+        let dim = self.axes.len();
+        score(self.tape, dim, Columns::by_item(points, dim), rows, scores);
+        if !self.linear.is_empty() {
+            points
+                .chunks_mut(dim)
+                .zip(&*scores)
+                .for_each(|(x, own)| project(self.axes, self.linear, own, x));
+            score(self.tape, dim, Columns::by_item(points, dim), rows, scores);
+        }
     }
 
     /// What a change of one in the log likelihood amounts to, near a point of this value.
@@ -248,14 +282,14 @@ impl<'a> Scoring<'a> {
                 if run.score.gradient.is_empty() {
                     points.extend(&run.x)
                 } else {
-                    run.propose(self.axes, &mut work, &mut points)
+                    run.propose(self.axes, self.linear, &mut work, &mut points)
                 }
             }
             if points.is_empty() {
                 break;
             }
             threads::checkpoint()?;
-            score(self.tape, dim, Columns::by_item(&points, dim), rows, &mut trials);
+            self.settle(rows, &mut points, &mut trials);
             for ((run, x), trial) in
                 runs.iter_mut().filter(|run| run.active).zip(points.chunks(dim)).zip(&mut trials)
             {
@@ -287,8 +321,8 @@ impl<'a> Scoring<'a> {
                 better.score.squared_length(offset) < 4.0 * unit
                     && better.score.value - runs[later].score.value < 4.0 * unit
             };
-            if runs[..later].iter().take(4).any(&mut repeats) {
-                runs.remove(later);
+            if let Some(better) = runs[..later].iter().take(4).position(&mut repeats) {
+                runs[better].arrivals += runs.remove(later).arrivals;
             }
         }
     }

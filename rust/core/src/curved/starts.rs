@@ -4,10 +4,12 @@ use super::model::Curved;
 use super::prior::{Kind, Prepared};
 use super::scoring::{Damping, Run, Score, Scoring};
 use super::statistic::Rows;
+use super::suggestions::suggestions;
 use super::target::Target;
 use crate::Result;
 use crate::integration::{LogDensity, Mode, axis_grid, local_peaks, spread_points};
-use crate::numerics::{random, small};
+use crate::numerics::simd::LANES;
+use crate::numerics::small;
 
 /// Rows enough to tell good starts from bad ones.
 const MOST_ROWS: usize = 2000;
@@ -37,104 +39,100 @@ pub(super) struct Starts<'a> {
 }
 
 impl Starts<'_> {
-    /// Points at which each parameter has a size that the data suggest: that of a response or a
-    /// covariate, of a covariate's range, or of their ratios. One point after another.
-    fn suggested(&self, rows: &Rows, count: usize) -> Vec<f64> {
-        let (model, space) = (self.model, &self.prepared.charted.space);
-        let mut rng = random::stream(0, 0);
-        let mut uniform = || random::uniform(&mut rng);
-        let mut points = Vec::with_capacity(count * space.dim());
-        let mut u = vec![0.0; space.width()];
-        for _ in 0..count {
-            for u in &mut u {
-                let mut pick = |first: usize, columns: usize| {
-                    let column = rows.column(first + (uniform() * columns as f64) as usize);
-                    [(); 2].map(|()| column[(uniform() * column.len() as f64) as usize])
-                };
-                let y = pick(0, model.row_summary());
-                let z = if model.covariates > 0 {
-                    pick(model.row_summary(), model.covariates)
-                } else {
-                    [y[0].abs().sqrt(), 0.0]
-                };
-                let (span, wobble) = ((z[0] - z[1]).abs(), 0.3 + 1.7 * uniform());
-                let sizes = [
-                    y[0],
-                    y[0] * wobble,
-                    z[0],
-                    z[0],
-                    span * wobble / 2.0,
-                    wobble / span,
-                    4.0 * wobble / span,
-                    y[0] / span,
-                    wobble,
-                    wobble,
-                    1.0 / y[0],
-                    y[0] * y[0],
-                ];
-                let size = Some(sizes[(uniform() * sizes.len() as f64) as usize])
-                    .filter(|size| size.is_normal())
-                    .unwrap_or(wobble);
-                *u = if uniform() < 0.15 { -size } else { size };
-            }
-            for placed in space.placed() {
-                let (lower, upper) = placed.domain.bounds();
-                for u in &mut u[placed.entry..][..placed.domain.width()] {
-                    let inside = if (upper - lower).is_finite() {
-                        lower + uniform() * (upper - lower)
-                    } else if lower.is_finite() {
-                        lower + u.abs()
-                    } else {
-                        upper - u.abs()
-                    };
-                    *u = [*u, -*u].into_iter().find(|&u| lower < u && u < upper).unwrap_or(inside);
-                }
-            }
-            points.extend(
-                space
-                    .coordinates(&u)
-                    .iter()
-                    .zip(&self.prepared.axes)
-                    .map(|(x, axis)| x.clamp(-axis.limit(), axis.limit())),
-            );
-        }
+    /// The first runs from the best `lanes` of these points, with each of the `styles` in turn.
+    fn runs(
+        &self,
+        scoring: &Scoring,
+        rows: &Rows,
+        mut points: Vec<f64>,
+        lanes: usize,
+        styles: &[usize],
+    ) -> Vec<Run> {
+        let dim = self.prepared.dim();
+        let mut scores = vec![Score::default(); points.len() / dim];
+        scoring.settle(rows, &mut points, &mut scores);
+        // The plainest point always runs. A point where the data see no parameter is a last resort.
+        let rank = |(k, score): (usize, &Score)| {
+            let seen = score.lower.iter().step_by(dim + 1).filter(|pivot| **pivot > 1e-100).count();
+            score.value.is_finite().then_some(((k > 0, seen < scoring.free()), score.value, k))
+        };
+        let mut order: Vec<_> = scores.iter().enumerate().filter_map(rank).collect();
+        order.sort_by(|a, b| a.0.cmp(&b.0).then(b.1.total_cmp(&a.1)));
+        let run = |(&(.., k), &style): (&(_, _, usize), &usize)| {
+            let x = &points[k * dim..][..dim];
+            let mut run = Run::new(x.to_vec(), STYLES[style]);
+            run.judge(x, &mut scores[k], 0.0);
+            run
+        };
+        order.iter().take(lanes).zip(styles.iter().cycle()).map(run).collect()
+    }
+
+    /// A spread of `plain` points, and then `suggested` ones.
+    fn points(&self, rows: &Rows, plain: usize, suggested: usize) -> Vec<f64> {
+        let mut points =
+            small::transposed(&spread_points(&self.prepared.axes, plain), self.prepared.dim());
+        points.extend(suggestions(self.model, self.prepared, rows, suggested));
         points
+    }
+
+    fn is_rugged(&self) -> bool {
+        self.prepared.axes.iter().any(|axis| axis.oscillates && axis.limit().is_finite())
+    }
+
+    /// The peak of a smooth likelihood in one or two parameters, if half of the runs reach it within
+    /// a few steps and no other comes close. The survey of a posterior follows every ridge from
+    /// there, so the runs that are still crossing plateaus need not be waited for.
+    fn agreed(&self, scoring: &Scoring) -> Result<Option<Mode>> {
+        let rows = self.rows;
+        if scoring.free() > 2
+            || self.is_rugged()
+            || self.model.has_breaks
+            || rows.count() > MOST_ROWS
+        {
+            return Ok(None);
+        }
+        let mut runs = self.runs(scoring, rows, self.points(rows, LANES, 2 * LANES), LANES, &[6]);
+        for steps in [3, 1, 1, 1, 2] {
+            scoring.climb(rows, &mut runs, steps, 1e-2, true)?;
+            let Some((best, others)) = runs.split_first() else { break };
+            if others.iter().any(|run| run.arrivals > 1 || !run.active) {
+                break;
+            }
+            if 2 * best.arrivals >= LANES {
+                return self.mode(scoring, best).map(Some);
+            }
+        }
+        Ok(None)
     }
 
     /// Climbs from many points. `effort` multiplies their number.
     pub fn global(&self, effort: usize) -> Result<Vec<Mode>> {
-        let (axes, dim) = (&self.prepared.axes, self.prepared.dim());
         let scoring = Scoring::new(self.model, self.prepared, true)?;
         let thinned = (self.rows.count() > MOST_ROWS).then(|| self.rows.thinned(MOST_ROWS));
-        let rows = thinned.as_ref().unwrap_or(self.rows);
-        let free = dim - usize::from(scoring.left_out.is_some());
-        let rugged = axes.iter().any(|axis| axis.oscillates && axis.limit().is_finite());
-        let lanes = effort
-            * if rugged {
-                96
-            } else {
-                [1, 4, 8, 24, 32].get(free).copied().unwrap_or(if dim > 12 { 8 } else { 48 })
-            };
-        let mut points = small::transposed(&spread_points(axes, 2 * lanes), dim);
-        points.extend(self.suggested(rows, if free > 2 { 14 } else { 4 } * lanes));
-        let scores = scoring.at(rows, &points);
-        let mut order: Vec<usize> =
-            (0..scores.len()).filter(|&k| scores[k].value.is_finite()).collect();
-        // The plainest point always runs. A point where the data see no parameter is a last resort.
-        let is_blind = |k: usize| {
-            scores[k].lower.iter().step_by(dim + 1).filter(|pivot| **pivot > 1e-100).count() < free
+        let (rows, free, rugged) =
+            (thinned.as_ref().unwrap_or(self.rows), scoring.free(), self.is_rugged());
+        let most = if self.prepared.dim() > 12 { 8 } else { 48 };
+        let lanes =
+            effort * if rugged { 96 } else { [1, 4, 8, 24, 32].get(free).copied().unwrap_or(most) };
+        let points = self.points(rows, 2 * lanes, if free > 2 { 14 } else { 4 } * lanes);
+        let (steps, kept) = (effort * (10 + 5 * free.min(6)), if rugged { 32 } else { 8 });
+        let best_runs = |scoring: &Scoring, lanes: usize, steps: usize| -> Result<Vec<Run>> {
+            let mut runs = self.runs(scoring, rows, points.clone(), lanes, &[4, 0, 6, 5]);
+            scoring.climb(rows, &mut runs, steps, 1e-2, true)?;
+            runs.truncate(kept);
+            Ok(runs)
         };
-        order.sort_by(|&a, &b| {
-            (a > 0, is_blind(a))
-                .cmp(&(b > 0, is_blind(b)))
-                .then(scores[b].value.total_cmp(&scores[a].value))
-        });
-        let run = |(rank, &k): (usize, &usize)| {
-            Run::new(points[k * dim..][..dim].to_vec(), STYLES[[4, 0, 6, 5][rank % 4]])
+        let mut runs = best_runs(&scoring, lanes, steps)?;
+        // Projection finds what plain steps cannot, but can also merge terms that they keep apart.
+        let linear = if scoring.is_least_squares && (free > 2 || effort > 1) {
+            self.prepared.linear_axes(self.model)?
+        } else {
+            &[]
         };
-        let mut runs: Vec<Run> = order.iter().take(lanes).enumerate().map(run).collect();
-        scoring.climb(rows, &mut runs, effort * (10 + 5 * free.min(6)), 1e-2, true)?;
-        runs.truncate(if rugged { 32 } else { 8 });
+        if (1..free).contains(&linear.len()) {
+            runs.extend(best_runs(&scoring.projecting(linear), lanes.div_ceil(2), steps / 2)?);
+            scoring.climb(rows, &mut runs, 0, 1e-2, true)?;
+        }
         if thinned.is_some() {
             runs = runs.into_iter().map(|run| Run::new(run.x, STYLES[4])).collect();
         }
@@ -154,7 +152,11 @@ impl Starts<'_> {
 
     /// Where the search of a posterior begins.
     pub fn hints(&self, start: Option<&[f64]>) -> Result<Vec<Mode>> {
-        let mut hints = if self.prepared.dim() > 1 { self.global(1)? } else { vec![] };
+        let mut hints = Vec::new();
+        if self.prepared.dim() > 1 {
+            let agreed = self.agreed(&Scoring::new(self.model, self.prepared, true)?)?;
+            hints = agreed.map_or_else(|| self.global(1), |mode| Ok(vec![mode]))?;
+        }
         // Where the metric is singular, rounding alone would make a prior of it.
         if let (Kind::Jeffreys | Kind::FlatLogScale(_), 1.., Some(peak)) =
             (&self.prepared.kind, self.model.covariates, hints.first())

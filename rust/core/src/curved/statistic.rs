@@ -58,6 +58,13 @@ impl Rows {
 }
 
 impl Curved {
+    /// The covariates of a statistic's rows, one row after another.
+    pub(super) fn covariates_of(&self, statistic: &Statistic) -> Vec<f64> {
+        let start = 1 + self.row_summary();
+        let records = statistic.summary.chunks(start + self.covariates);
+        records.flat_map(|record| record.iter().skip(start)).copied().collect()
+    }
+
     /// Numbers of a row before its covariates.
     pub(super) fn row_summary(&self) -> usize {
         if self.covariates == 0 {

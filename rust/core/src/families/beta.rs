@@ -2,7 +2,7 @@
 
 use rand::RngExt;
 
-use super::family::{Derive, Exprs, Family, Sizes, each_tail};
+use super::family::{Derive, Exprs, Family, Sizes};
 use super::keys::Keys;
 use crate::expression::{Cholesky, Columns, Expr};
 use crate::interface::Support;
@@ -162,16 +162,28 @@ impl Family for Beta {
     }
 
     fn sample(&self, parameters: &[f64], rng: &mut Rng, out: &mut [f64]) -> Result<()> {
-        let law = rand_distr::Beta::new(parameters[0], parameters[1])
-            .map_err(|_| Error::Invalid(self.constraint()))?;
-        out.fill_with(|| rng.sample::<f64, _>(law).clamp(f64::MIN_POSITIVE, 1f64.next_down()));
+        let (a, b, invalid) = (parameters[0], parameters[1], || Error::Invalid(self.constraint()));
+        // A ratio of gamma variables is the quicker way, but with two small shapes both underflow.
+        if a.max(b) >= 1.0 {
+            let law = |shape| rand_distr::Gamma::new(shape, 1.0).map_err(|_| invalid());
+            let (own, other) = (law(a)?, law(b)?);
+            out.fill_with(|| rng.sample(own));
+            out.iter_mut().for_each(|x| *x /= *x + rng.sample(other));
+        } else {
+            let law = rand_distr::Beta::new(a, b).map_err(|_| invalid())?;
+            out.fill_with(|| rng.sample(law));
+        }
+        out.iter_mut().for_each(|x| *x = x.clamp(f64::MIN_POSITIVE, 1f64.next_down()));
         Ok(())
     }
 
     fn tails(&self, members: Columns, y: f64, below: &mut [f64], above: &mut [f64]) -> bool {
         let y = y.clamp(0.0, 1.0);
-        each_tail(below, above, |k| {
-            special::beta_tails(members.get(k, 0), members.get(k, 1), y, 1.0 - y)
-        })
+        special::beta_tails_each(
+            |k| [members.get(k, 0), members.get(k, 1), y, 1.0 - y],
+            below,
+            above,
+        );
+        true
     }
 }

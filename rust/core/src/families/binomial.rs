@@ -2,7 +2,7 @@
 
 use rand::RngExt;
 
-use super::family::{Derive, Exprs, Family, Sizes, deviance, each_tail, on_counts};
+use super::family::{Derive, Exprs, Family, Sizes, deviance, on_counts};
 use super::keys::Keys;
 use crate::expression::{Columns, Expr};
 use crate::interface::Support;
@@ -156,12 +156,12 @@ impl Family for Binomial {
     }
 
     fn tails(&self, members: Columns, y: f64, below: &mut [f64], above: &mut [f64]) -> bool {
-        each_tail(below, above, |k| match members.get(k, 2) {
-            _ if y < 0.0 => (0.0, 1.0),
-            trials if y >= trials => (1.0, 0.0),
-            trials => {
-                special::beta_tails(trials - y, y + 1.0, members.get(k, 1), members.get(k, 0))
-            }
-        })
+        let arguments = |k| match members.get(k, 2) {
+            _ if y < 0.0 => [1.0, 1.0, 0.0, 1.0],
+            trials if y >= trials => [1.0, 1.0, 1.0, 0.0],
+            trials => [trials - y, y + 1.0, members.get(k, 1), members.get(k, 0)],
+        };
+        special::beta_tails_each(arguments, below, above);
+        true
     }
 }

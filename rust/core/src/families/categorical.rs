@@ -1,6 +1,6 @@
 //! The categorical family, on the labels 0 to k - 1.
 
-use super::family::{Derive, Exprs, Family, Sizes, deviance, each_tail, on_counts};
+use super::family::{Derive, Exprs, Family, Sizes, deviance, on_counts};
 use super::keys::Keys;
 use crate::Result;
 use crate::expression::{Columns, Expr};
@@ -158,12 +158,11 @@ impl Family for Categorical {
 
     fn tails(&self, members: Columns, y: f64, below: &mut [f64], above: &mut [f64]) -> bool {
         let split = ((y + 1.0) as usize).min(self.labels);
-        each_tail(below, above, |k| {
-            let mass = |labels: std::ops::Range<usize>| {
-                labels.fold(0.0, |total, label| total + members.get(k, label))
-            };
-            let (below, above) = (mass(0..split), mass(split..self.labels));
-            (below / (below + above), above / (below + above))
-        })
+        for (k, (below, above)) in below.iter_mut().zip(above).enumerate() {
+            let masses = [0..split, split..self.labels]
+                .map(|labels| labels.fold(0.0, |total, label| total + members.get(k, label)));
+            [*below, *above] = masses.map(|mass| mass / (masses[0] + masses[1]));
+        }
+        true
     }
 }

@@ -3,7 +3,7 @@
 use super::keys::Keys;
 use crate::Result;
 use crate::expression::{Columns, Expr};
-use crate::interface::Support;
+use crate::interface::{Probability, Support};
 use crate::numerics::draws::Draws;
 use crate::numerics::random::Rng;
 
@@ -146,18 +146,11 @@ pub trait Family: Send + Sync {
     fn tails(&self, _members: Columns, _y: f64, _below: &mut [f64], _above: &mut [f64]) -> bool {
         false
     }
-}
 
-/// Fills both tails from a function of one member's index.
-pub(super) fn each_tail(
-    below: &mut [f64],
-    above: &mut [f64],
-    tails: impl Fn(usize) -> (f64, f64),
-) -> bool {
-    for (member, (below, above)) in below.iter_mut().zip(above).enumerate() {
-        (*below, *above) = tails(member);
+    /// Writes one member's quantiles. Returns false if the family has no formula for them.
+    fn quantiles(&self, _parameters: &[f64], _levels: &[Probability], _out: &mut [f64]) -> bool {
+        false
     }
-    true
 }
 
 /// `log_base` where `y` is a whole number from zero to `most`, else minus infinity.

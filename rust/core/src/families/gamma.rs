@@ -2,12 +2,12 @@
 
 use rand::RngExt;
 
-use super::family::{Derive, Exprs, Family, Sizes, each_tail};
+use super::family::{Derive, Exprs, Family, Sizes};
 use super::keys::Keys;
-use crate::expression::{Columns, Expr};
-use crate::interface::Support;
+use crate::expression::{Columns, Expr, Unary};
+use crate::interface::{Probability, Support};
 use crate::numerics::draws::Draws;
-use crate::numerics::random::Rng;
+use crate::numerics::random::{self, Rng};
 use crate::numerics::special;
 use crate::{Error, Result};
 
@@ -174,6 +174,12 @@ impl Family for Gamma {
     }
 
     fn sample(&self, parameters: &[f64], rng: &mut Rng, out: &mut [f64]) -> Result<()> {
+        if parameters[0] == 1.0 {
+            random::uniforms(rng, out);
+            Unary::Ln.apply(out);
+            out.iter_mut().for_each(|x| *x /= -parameters[1]);
+            return Ok(());
+        }
         let law = rand_distr::Gamma::new(parameters[0], 1.0)
             .map_err(|_| Error::Invalid(self.constraint()))?;
         out.fill_with(|| (rng.sample(law) / parameters[1]).max(f64::MIN_POSITIVE));
@@ -197,9 +203,30 @@ impl Family for Gamma {
     }
 
     fn tails(&self, members: Columns, y: f64, below: &mut [f64], above: &mut [f64]) -> bool {
-        each_tail(below, above, |k| match (members.get(k, 0), y.max(0.0) * members.get(k, 1)) {
-            (1.0, x) => (-(-x).exp_m1(), (-x).exp()),
-            (shape, x) => special::gamma_tails(shape, x),
-        })
+        let scaled = |k| y.max(0.0) * members.get(k, 1);
+        if self.shape != Some(1.0) {
+            special::gamma_tails_each(|k| [members.get(k, 0), scaled(k)], below, above);
+            return true;
+        }
+        below.iter_mut().enumerate().for_each(|(k, log)| *log = -scaled(k));
+        above.copy_from_slice(below);
+        Unary::Exp.apply(above);
+        Unary::Expm1.apply(below);
+        below.iter_mut().for_each(|mass| *mass = -*mass);
+        true
+    }
+
+    fn quantiles(&self, parameters: &[f64], levels: &[Probability], out: &mut [f64]) -> bool {
+        if self.shape != Some(1.0) {
+            return false;
+        }
+        out.iter_mut().zip(levels).for_each(|(out, level)| *out = level.above);
+        Unary::Ln.apply(out);
+        // Near one, the mass above is rounded, and the mass below says by how much.
+        for (out, &Probability { below, above }) in out.iter_mut().zip(levels) {
+            let lost = if above > 0.5 { (below - (1.0 - above)) / above } else { 0.0 };
+            *out = (lost - *out) / parameters[1];
+        }
+        true
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use super::compiled::Compiled;
 use super::numeric::Numeric;
 use crate::expression::Columns;
-use crate::interface::elementwise::{normal_quantiles, normal_tails};
+use crate::interface::elementwise::normal_tails;
 use crate::interface::{Density, Probability, Support, quantiles_one_by_one};
 use crate::numerics::{random, threads};
 use crate::{Result, require};
@@ -60,6 +60,10 @@ impl Density for Member {
 
     fn is_normal(&self) -> bool {
         self.compiled.family.is_normal()
+    }
+
+    fn has_quantile_formula(&self) -> bool {
+        self.compiled.family.quantiles(&self.parameters, &[], &mut [])
     }
 
     fn log_density(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
@@ -119,8 +123,7 @@ impl Density for Member {
     }
 
     fn quantiles(&self, levels: &[Probability], out: &mut [f64]) -> Result<()> {
-        if self.is_normal() {
-            normal_quantiles(self.bulk()?, levels, out);
+        if self.compiled.family.quantiles(&self.parameters, levels, out) {
             return Ok(());
         }
         quantiles_one_by_one(self, levels, out)

@@ -1,13 +1,17 @@
 //! The normal family in any dimension, with the mean or the covariance fixed or neither.
 
-use std::f64::consts::{FRAC_1_SQRT_2, TAU};
+mod draws;
+mod layout;
+
+use std::f64::consts::TAU;
 
 use super::family::{Derive, Exprs, Family, Sizes};
 use super::keys::Keys;
 use crate::expression::{Cholesky, Columns, Expr, Graph, LazyTape, Unary};
-use crate::interface::Support;
+use crate::interface::elementwise::normal_quantiles;
+use crate::interface::{Probability, Support};
 use crate::numerics::draws::Draws;
-use crate::numerics::random::{self, Rng};
+use crate::numerics::random::Rng;
 use crate::numerics::small;
 use crate::{Result, require};
 
@@ -42,60 +46,6 @@ impl Normal {
             );
         }
         Ok(Self { dim, mean, covariance, colouring: LazyTape::default() })
-    }
-
-    /// The mean and the covariance, fixed or not.
-    fn unpack<'g>(&self, parameters: &[Expr<'g>]) -> (Exprs<'g>, Exprs<'g>) {
-        let graph = parameters[0].graph();
-        match (&self.mean, &self.covariance) {
-            (Some(mean), _) => (graph.constants(mean), parameters.to_vec()),
-            (_, Some(covariance)) => (parameters.to_vec(), graph.constants(covariance)),
-            _ => (parameters[..self.dim].to_vec(), parameters[self.dim..].to_vec()),
-        }
-    }
-
-    fn unpack_values<'a>(&'a self, parameters: &'a [f64]) -> (&'a [f64], &'a [f64]) {
-        let covariance = self
-            .covariance
-            .as_deref()
-            .unwrap_or_else(|| &parameters[parameters.len() - self.dim * self.dim..]);
-        (self.mean.as_deref().unwrap_or_else(|| &parameters[..self.dim]), covariance)
-    }
-
-    /// What is free of a vector and a matrix, or of a vector and a triangle.
-    fn pack<'g>(&self, vector: Exprs<'g>, matrix: Exprs<'g>) -> Exprs<'g> {
-        let vector = vector.into_iter().filter(|_| self.mean.is_none());
-        vector.chain(matrix.into_iter().filter(|_| self.covariance.is_none())).collect()
-    }
-
-    /// The pairs i <= j.
-    fn pairs(&self) -> impl Iterator<Item = (usize, usize)> + use<> {
-        let dim = if self.covariance.is_none() { self.dim } else { 0 };
-        (0..dim).flat_map(move |i| (i..dim).map(move |j| (i, j)))
-    }
-
-    fn triangle<'g>(&self, matrix: &[Expr<'g>]) -> Exprs<'g> {
-        self.pairs().map(|(i, j)| matrix[j * self.dim + i]).collect()
-    }
-
-    /// The symmetric matrix whose triangle ends a summary. Empty if the covariance is fixed.
-    fn symmetric<'g>(&self, summary: &[Expr<'g>]) -> Exprs<'g> {
-        let triangle = &summary[summary.len() - self.pairs().count()..];
-        let mut matrix =
-            vec![summary[0]; if triangle.is_empty() { 0 } else { self.dim * self.dim }];
-        for ((i, j), &entry) in self.pairs().zip(triangle) {
-            (matrix[i * self.dim + j], matrix[j * self.dim + i]) = (entry, entry);
-        }
-        matrix
-    }
-
-    fn outer<'g>(&self, vector: &[Expr<'g>]) -> Exprs<'g> {
-        self.pairs().map(|(i, j)| vector[i] * vector[j]).collect()
-    }
-
-    /// The coordinates of a symmetric matrix that are orthonormal for half the trace of a product.
-    fn orthonormal<'g>(&self, entry: impl Fn(usize, usize) -> Expr<'g>) -> Exprs<'g> {
-        self.pairs().map(|(i, j)| if i == j { FRAC_1_SQRT_2 } else { 1.0 } * entry(i, j)).collect()
     }
 
     /// A summary's mean and covariance less those of a member, in that member's standard deviations.
@@ -226,6 +176,9 @@ impl Family for Normal {
 
     fn log_likelihood<'g>(&self, parameters: &[Expr<'g>], summary: &[Expr<'g>]) -> Expr<'g> {
         let (graph, (mean, covariance)) = (summary[0].graph(), self.unpack(parameters));
+        if let Some(&[variance]) = self.covariance.as_deref() {
+            return (summary[0] - mean[0]).square() * (-0.5 / variance);
+        }
         let residual = if self.mean.is_none() {
             self.distance(&covariance, &summary[..self.dim], &mean)
         } else {
@@ -376,16 +329,7 @@ impl Family for Normal {
     }
 
     fn sample(&self, parameters: &[f64], rng: &mut Rng, out: &mut [f64]) -> Result<()> {
-        let ((mean, covariance), dim) = (self.unpack_values(parameters), self.dim);
-        let mut root = smallvec::SmallVec::<[f64; 16]>::from_slice(covariance);
-        require!(small::cholesky(&mut root, dim, 0.0), "{}", self.constraint());
-        out.fill_with(|| random::normal(rng));
-        for draw in out.chunks_mut(dim) {
-            (0..dim)
-                .rev()
-                .for_each(|i| draw[i] = mean[i] + small::dot(&root[i * dim..][..=i], draw));
-        }
-        Ok(())
+        self.draw(parameters, rng, out)
     }
 
     fn draws_summaries(&self) -> bool {
@@ -399,53 +343,7 @@ impl Family for Normal {
         draws: &mut Draws,
         out: &mut [f64],
     ) -> Result<()> {
-        let (dim, count) = (self.dim, members.count());
-        let (means, dof) = if self.mean.is_none() { (dim, n - 1.0) } else { (0, n) };
-        // Bartlett's factor of a standard Wishart matrix is lower triangular, with at most dof columns.
-        let rank = if self.covariance.is_none() { dof.min(dim as f64) as usize } else { 0 };
-        let first = usize::from(means > 0);
-        let mut vectors = vec![0.0; (first + rank) * dim * count];
-        for (k, column) in vectors.chunks_mut(count).enumerate() {
-            match (k / dim).checked_sub(first) {
-                Some(j) if k % dim < j => {}
-                Some(j) if k % dim == j && dof > 1.0 => {
-                    draws.chi_squares(dof - j as f64, column)?;
-                    column.iter_mut().for_each(|square| *square = square.sqrt());
-                }
-                _ => draws.normals(column),
-            }
-        }
-        let tape = self.colouring.get(
-            self.sizes().parameters + (1 + dim) * dim,
-            1,
-            |graph, inputs, n| {
-                let (parameters, vectors) = inputs.split_at(self.sizes().parameters);
-                let (mean, covariance) = self.unpack(parameters);
-                let root = Cholesky::new(&covariance, dim);
-                let colour = |z: &[_]| {
-                    (0..dim)
-                        .map(|i| graph.sum((0..=i).map(|j| root.entry(i, j) * z[j])))
-                        .collect::<Vec<_>>()
-                };
-                let coloured: Vec<_> = vectors.chunks(dim).map(colour).collect();
-                let product = |(i, j): (usize, usize)| {
-                    graph.sum(coloured[first..first + dim].iter().map(|v| v[i] * v[j]))
-                        * (1.0 / n[0])
-                };
-                let mean =
-                    mean.iter().zip(&coloured[0]).map(|(&mean, &z)| mean + z * (1.0 / n[0].sqrt()));
-                Ok(self.pack(mean.collect(), self.pairs().map(product).collect()))
-            },
-        )?;
-        let mut inputs: Vec<f64> = (0..self.sizes().parameters)
-            .flat_map(|k| (0..count).map(move |i| members.get(i, k)))
-            .collect();
-        inputs.append(&mut vectors);
-        if self.covariance.is_none() {
-            inputs.resize((self.sizes().parameters + (first + dim) * dim) * count, 0.0);
-        }
-        tape.columns_into(Columns::by_column(&inputs, count), &[n], out);
-        Ok(())
+        self.draw_many(members, n, draws, out)
     }
 
     fn tails(&self, members: Columns, y: f64, below: &mut [f64], above: &mut [f64]) -> bool {
@@ -464,5 +362,11 @@ impl Family for Normal {
                 if *below < 0.0 { (*above, 1.0 - *above) } else { (1.0 - *above, *above) };
         }
         true
+    }
+
+    fn quantiles(&self, parameters: &[f64], levels: &[Probability], out: &mut [f64]) -> bool {
+        let (mean, covariance) = self.unpack_values(parameters);
+        normal_quantiles((mean[0], covariance[0].sqrt()), levels, out);
+        self.dim == 1
     }
 }

@@ -2,7 +2,7 @@
 
 use rand::RngExt;
 
-use super::family::{Derive, Exprs, Family, Sizes, deviance, each_tail, on_counts};
+use super::family::{Derive, Exprs, Family, Sizes, deviance, on_counts};
 use super::keys::Keys;
 use crate::expression::{Columns, Expr};
 use crate::interface::Support;
@@ -134,8 +134,9 @@ impl Family for Poisson {
 
     fn tails(&self, members: Columns, y: f64, below: &mut [f64], above: &mut [f64]) -> bool {
         // At most y events by a time is the next event coming after it.
-        each_tail(above, below, |k| {
-            if y < 0.0 { (1.0, 0.0) } else { special::gamma_tails(y + 1.0, members.get(k, 0)) }
-        })
+        let arguments =
+            |k| if y < 0.0 { [1.0, f64::INFINITY] } else { [y + 1.0, members.get(k, 0)] };
+        special::gamma_tails_each(arguments, above, below);
+        true
     }
 }

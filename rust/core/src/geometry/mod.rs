@@ -63,6 +63,12 @@ pub fn of(model: Arc<dyn Model>) -> Result<Arc<dyn Geometry>> {
         .filter(|linear| linear.design.lags == 0 && !linear.design.intercept)
     {
         Arc::new(General::regression(linear)?)
+    } else if model.is::<LinearModel>() {
+        fail!(
+            Invalid,
+            "a series has no geometry: the shifts and gains hold for a fixed design, and its lags move with the parameters; \
+             for the geometry given the lags, use NormalRegression with them as given="
+        )
     } else {
         fail!(
             Invalid,

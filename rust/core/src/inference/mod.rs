@@ -6,6 +6,6 @@ mod pilots;
 mod prior;
 
 pub use divergence::kl_divergence;
-pub use parameters::ParameterPosterior;
+pub use parameters::{ParameterPosterior, RUNGS, posterior_mode};
 pub use pilots::share_pilots;
 pub use prior::{UserPrior, add_callbacks, normaliser};

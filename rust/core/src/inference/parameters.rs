@@ -4,8 +4,8 @@ use std::f64::consts::TAU;
 use std::sync::{Arc, OnceLock};
 
 use crate::integration::{
-    self, Accuracy, Integral, LogDensity, LogFunction, MAX_QUADRATURE_DIM, Mode, Scheme, Summit,
-    Survey, Tabulated, Tilted, find_modes,
+    self, Accuracy, Features, Integral, LogDensity, LogFunction, MAX_QUADRATURE_DIM, Mode, Scheme,
+    Summit, Survey, Table, Tabulated, Tilted, find_modes,
 };
 use crate::interface::{Method, Options, Probability};
 use crate::numerics::{small, threads};
@@ -15,12 +15,16 @@ use crate::{Result, cached, fail, require};
 /// Marginal distributions are kept with their tails accurate down to this mass.
 const KEPT_TAIL: f64 = 4e-3;
 
+/// The tables that predictions share: a rough one to search on, the posterior's own, and finer ones.
+pub const RUNGS: usize = 4;
+
 /// Every method takes the log density from which this was made.
 pub struct ParameterPosterior {
     pub charted: Arc<Charted>,
     pub integral: Integral,
     mean: OnceLock<Result<Vec<f64>>>,
     marginals: OnceLock<Result<Vec<Marginal>>>,
+    tables: [OnceLock<Result<Option<Table>>>; RUNGS],
 }
 
 /// The distribution of one entry of the flat vector, as that of an axis of some chart.
@@ -61,7 +65,40 @@ impl ParameterPosterior {
     }
 
     pub fn new(charted: Arc<Charted>, integral: Integral) -> Self {
-        Self { charted, integral, mean: OnceLock::new(), marginals: OnceLock::new() }
+        Self {
+            charted,
+            integral,
+            mean: OnceLock::new(),
+            marginals: OnceLock::new(),
+            tables: Default::default(),
+        }
+    }
+
+    /// One of the [`RUNGS`]. Only quadrature has any but its own, and only where it converges.
+    pub fn table(&self, density: &dyn LogDensity, rung: usize) -> Result<Option<&Table>> {
+        let (tolerance, margin) = match rung {
+            1 => return Ok(Some(&self.integral.table)),
+            _ if self.integral.scheme != Scheme::Quadrature => return Ok(None),
+            0 => (0.1, 0.0),
+            2 => (1e-2 * self.integral.tolerance, 3.0),
+            3 => (1e-5 * self.integral.tolerance, 8.0),
+            _ => return Ok(None),
+        };
+        let make = || self.integral.retabled(density, Accuracy { tolerance, margin });
+        cached(&self.tables[rung], make).map(Option::as_ref)
+    }
+
+    /// [`Integral::means`], for functions like many others. Moments gather their mass further out
+    /// than the posterior does, so the finer tables are tried before any is made for these alone.
+    pub fn shared_means(
+        &self,
+        density: &dyn LogDensity,
+        width: usize,
+        features: &Features,
+        name: &dyn Fn(usize) -> String,
+    ) -> Result<Vec<f64>> {
+        self.integral
+            .means_from(density, width, features, name, &|attempt| self.table(density, 1 + attempt))
     }
 
     pub fn method(&self) -> Method {
@@ -148,28 +185,8 @@ impl ParameterPosterior {
         density: &'a dyn LogDensity,
         other: &'a Charted,
     ) -> Result<(impl LogDensity + 'a, Survey)> {
-        let convert = |from: &'a Charted, to: &'a Charted| {
-            move |points: &[f64]| {
-                let (count, (columns, log_jacobians)) =
-                    (points.len() / density.dim(), from.columns(points));
-                let rows: Vec<f64> = small::transposed(&columns, from.space.width())
-                    .chunks(from.space.width())
-                    .flat_map(|u| to.space.coordinates(u))
-                    .collect();
-                let mut converted = small::transposed(&rows, count);
-                for (placed, _) in from
-                    .space
-                    .placed()
-                    .zip(&to.space.domains)
-                    .filter(|(placed, domain)| placed.domain == **domain)
-                {
-                    let same = placed.axis * count..(placed.axis + placed.domain.dim()) * count;
-                    converted[same.clone()].copy_from_slice(&points[same]);
-                }
-                (converted, log_jacobians)
-            }
-        };
-        let (forth, back) = (convert(&self.charted, other), convert(other, &self.charted));
+        let forth = |points: &[f64]| converted(&self.charted, other, points);
+        let back = |points: &[f64]| converted(other, &self.charted, points);
         let function = move |points: &[f64], out: &mut [f64]| {
             let (own, log_jacobians) = back(points);
             density.evaluate(&own, out)?;
@@ -195,15 +212,35 @@ impl ParameterPosterior {
     }
 
     pub fn covariance(&self, density: &dyn LogDensity) -> Result<Vec<f64>> {
-        let (mean, angles, width) = (self.mean(density)?, self.angles(), self.space().width());
+        self.covariance_with(density, None)
+    }
+
+    /// The covariance of the parameters and, after them, of a function with a name and a known mean.
+    pub fn covariance_with(
+        &self,
+        density: &dyn LogDensity,
+        further: Option<(&Features, &str, f64)>,
+    ) -> Result<Vec<f64>> {
+        let (mut mean, angles, mut labels) =
+            (self.mean(density)?, self.angles(), self.space().labels.clone());
+        mean.extend(further.map(|(.., mean)| mean));
+        labels.extend(further.map(|(_, name, _)| name.into()));
+        let width = mean.len();
         let pairs: Vec<(usize, usize)> = (0..width)
             .map(|i| (i, i))
             .chain((0..width).flat_map(|i| (0..i).map(move |j| (i, j))))
             .collect();
-        let moments = |charted: &Charted, integral: &Integral, density: &dyn LogDensity| {
+        let moments = |charted: &Charted, integral: Option<&Integral>, density: &dyn LogDensity| {
             let features = |points: &[f64], out: &mut [f64]| {
                 let (count, mut offsets) =
                     (points.len() / density.dim(), charted.columns(points).0);
+                if let Some((function, ..)) = further {
+                    let is_own = charted.space.domains == self.space().domains;
+                    let own =
+                        if is_own { points } else { &converted(charted, &self.charted, points).0 };
+                    offsets.resize(width * count, 0.0);
+                    function(own, &mut offsets[(width - 1) * count..])?;
+                }
                 offsets
                     .chunks_mut(count)
                     .zip(&mean)
@@ -221,9 +258,11 @@ impl ParameterPosterior {
                 }
                 Ok(())
             };
-            integral.means(density, pairs.len(), &features, &|k| {
-                format!("the posterior variance of {}", self.space().labels[pairs[k].0])
-            })
+            let name = |k: usize| format!("the posterior variance of {}", labels[pairs[k].0]);
+            match integral {
+                Some(integral) => integral.means(density, pairs.len(), &features, &name),
+                None => self.shared_means(density, pairs.len(), &features, &name),
+            }
         };
         let found = match self.integral.scheme {
             // An angle's offset jumps opposite its mean, so that is where its axis must end.
@@ -239,17 +278,20 @@ impl ParameterPosterior {
                 let accuracy = Accuracy { tolerance: self.integral.tolerance, margin: 4.0 };
                 moments(
                     &charted,
-                    &Integral::new(&density, survey, Scheme::Quadrature, accuracy)?,
+                    Some(&Integral::new(&density, survey, Scheme::Quadrature, accuracy)?),
                     &density,
                 )?
             }
             // Second moments of a sample are several times noisier than its means.
             Scheme::Qmc => moments(
                 &self.charted,
-                &Integral { tolerance: 10.0 * self.integral.tolerance, ..self.integral.clone() },
+                Some(&Integral {
+                    tolerance: 10.0 * self.integral.tolerance,
+                    ..self.integral.clone()
+                }),
                 density,
             )?,
-            _ => moments(&self.charted, &self.integral, density)?,
+            _ => moments(&self.charted, None, density)?,
         };
         let mut covariance = vec![0.0; width * width];
         for (&(i, j), value) in pairs.iter().zip(found) {
@@ -260,23 +302,7 @@ impl ParameterPosterior {
 
     /// The highest point of the density of the declared parameters.
     pub fn mode(&self, density: &dyn LogDensity) -> Result<Vec<f64>> {
-        let log_factor = |points: &[f64], out: &mut [f64]| {
-            out.iter_mut()
-                .zip(self.charted.columns(points).1)
-                .for_each(|(out, log_jacobian)| *out = -log_jacobian);
-            Ok(())
-        };
-        let declared = Tilted { base: density, log_factor: &log_factor };
-        let hints = self
-            .integral
-            .survey
-            .main_modes()
-            .iter()
-            .map(|mode| Mode { value: f64::NEG_INFINITY, ..mode.clone() });
-        let Some(best) = find_modes(&declared, hints.collect())?.into_iter().next() else {
-            fail!(Convergence, "the posterior mode was not found")
-        };
-        Ok(self.charted.point(&Summit::near(&declared, best, "the posterior mode")?.mode.x))
+        posterior_mode(&self.charted, density, self.integral.survey.main_modes())
     }
 
     fn marginals(&self, density: &dyn LogDensity, least_tail: f64) -> Result<Vec<Marginal>> {
@@ -422,4 +448,44 @@ impl ParameterPosterior {
         ));
         Ok(())
     }
+}
+
+/// Points of one chart on the axes of another of the same space, and the first's log Jacobians.
+fn converted(from: &Charted, to: &Charted, points: &[f64]) -> (Vec<f64>, Vec<f64>) {
+    let (count, (columns, log_jacobians)) = (points.len() / from.axes.len(), from.columns(points));
+    let rows: Vec<f64> = small::transposed(&columns, from.space.width())
+        .chunks(from.space.width())
+        .flat_map(|u| to.space.coordinates(u))
+        .collect();
+    let mut converted = small::transposed(&rows, count);
+    for (placed, _) in from
+        .space
+        .placed()
+        .zip(&to.space.domains)
+        .filter(|(placed, domain)| placed.domain == **domain)
+    {
+        let same = placed.axis * count..(placed.axis + placed.domain.dim()) * count;
+        converted[same.clone()].copy_from_slice(&points[same]);
+    }
+    (converted, log_jacobians)
+}
+
+/// The highest point of the density of the declared parameters, given the modes on the chart's axes.
+pub fn posterior_mode(
+    charted: &Charted,
+    density: &dyn LogDensity,
+    modes: &[Mode],
+) -> Result<Vec<f64>> {
+    let log_factor = |points: &[f64], out: &mut [f64]| {
+        out.iter_mut()
+            .zip(charted.columns(points).1)
+            .for_each(|(out, log_jacobian)| *out = -log_jacobian);
+        Ok(())
+    };
+    let declared = Tilted { base: density, log_factor: &log_factor };
+    let hints = modes.iter().map(|mode| Mode { value: f64::NEG_INFINITY, ..mode.clone() });
+    let Some(best) = find_modes(&declared, hints.collect())?.into_iter().next() else {
+        fail!(Convergence, "the posterior mode was not found")
+    };
+    Ok(charted.point(&Summit::near(&declared, best, "the posterior mode")?.mode.x))
 }

@@ -63,6 +63,14 @@ impl Integral {
         })
     }
 
+    /// Quadrature's table for another accuracy, unless it does not converge.
+    pub fn retabled(&self, density: &dyn LogDensity, accuracy: Accuracy) -> Result<Option<Table>> {
+        match Self::new(density, self.survey.clone(), Scheme::Quadrature, accuracy) {
+            Err(Error::Convergence(_)) => Ok(None),
+            integral => Ok(Some(integral?.table)),
+        }
+    }
+
     /// Surveys and integrates at the default accuracy. There is nothing if the density is zero.
     pub fn of(density: &dyn LogDensity, hints: Vec<Mode>) -> Result<Option<Self>> {
         let scheme = Scheme::for_dim(density.dim());
@@ -160,6 +168,18 @@ impl Integral {
         features: &Features,
         name: &dyn Fn(usize) -> String,
     ) -> Result<Vec<f64>> {
+        self.means_from(density, width, features, name, &|_| Ok(None))
+    }
+
+    /// The same, where `finer` has tables to try after this one, numbered from one.
+    pub fn means_from<'t>(
+        &self,
+        density: &dyn LogDensity,
+        width: usize,
+        features: &Features,
+        name: &dyn Fn(usize) -> String,
+        finer: &dyn Fn(usize) -> Result<Option<&'t Table>>,
+    ) -> Result<Vec<f64>> {
         let (origins, diverging) = self.origins(width, features)?;
         if let Some((feature, tail)) = diverging {
             fail!(
@@ -171,6 +191,11 @@ impl Integral {
             );
         }
         let mut found = self.table.expectations(&origins, features)?;
+        for attempt in 1.. {
+            let is_served = found.iter().all(|found| self.accepts(found));
+            let Some(table) = (if is_served { None } else { finer(attempt)? }) else { break };
+            found = table.expectations(&origins, features)?;
+        }
         // Nodes past the limit of an axis sit on it, which is an error for a function that still moves.
         for tail in &self.survey.tails {
             let share = (tail.log_mass_past_limit() - self.table.log_mass).exp();

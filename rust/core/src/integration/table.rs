@@ -266,6 +266,12 @@ impl Table {
         Ok(partials.iter().map(|partial| self.finish(partial)[2]).collect())
     }
 
+    /// The error of a weighted sum over quasi-Monte Carlo points, from its part in each range of nodes.
+    pub fn sampling_error(&self, part: impl Fn(Range<usize>) -> f64) -> f64 {
+        let sums = self.levels[0].iter().map(|group| [part(group.items.clone()); LANES]).collect();
+        self.finish(&Partial { sums, ..Partial::default() })[2][0]
+    }
+
     /// Adds one run's weighted terms to a partial sum.
     fn reduce_run(&self, run: &Range<usize>, terms: &[Lanes], partial: &mut Partial) {
         let start = self.items(run).start;

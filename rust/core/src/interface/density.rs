@@ -140,6 +140,11 @@ pub trait Density: Any + Send + Sync {
         false
     }
 
+    /// Whether a quantile costs less than interpolating it would.
+    fn has_quantile_formula(&self) -> bool {
+        self.is_normal()
+    }
+
     /// Minus infinity outside the support. The points hold no NaN, but may be infinite.
     fn log_density(&self, points: &[f64], out: &mut [f64]) -> Result<()>;
 

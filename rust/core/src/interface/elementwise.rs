@@ -69,7 +69,7 @@ pub fn quantile(density: &dyn Density, tails: &[f64], upper: bool, out: &mut [f6
     let level =
         |near: f64, far: f64| Probability::from(if upper { (far, near) } else { (near, far) });
     let levels = || tails.iter().map(|&tail| level(tail, 1.0 - tail));
-    if tails.len() < 256 || density.is_normal() {
+    if tails.len() < 256 || density.has_quantile_formula() {
         return density.quantiles(&levels().collect::<Vec<_>>(), out);
     }
     if let Support::Integers(..) = density.support()[0] {

@@ -4,6 +4,7 @@ pub mod cubics;
 pub mod draws;
 pub mod elementary;
 pub mod random;
+pub mod rational;
 pub mod roots;
 pub mod simd;
 pub mod small;

@@ -1,52 +1,60 @@
-//! Predictive densities for several steps of a series.
-//!
-//! The first step is exact. For a later one, every result takes layers of the [`Mixture`] until its
-//! own error meets the tolerance. With one lag that is relative however far out the result lies.
-//! With more it widens in the tails, as the error of any sampling rule does.
+//! The future of one series: its density at each step, and joint paths.
 
 use std::any::Any;
 use std::sync::Arc;
 
-use super::mixture::{Mixture, RULES};
+use rand::RngExt;
+
+use super::LinearModel;
+use super::ahead::Ahead;
+use super::mixture::Mixture;
 use super::posterior::LinearPosterior;
-use crate::interface::{Densities, Density, Posterior, Prediction, Probability, Support};
-use crate::numerics::elementary::{exp, ln};
-use crate::numerics::simd::*;
-use crate::numerics::{random, roots, threads};
-use crate::{Error, Result, fail, require, vectorized};
+use super::student::Student;
+use crate::interface::{Density, Posterior, Prediction, Statistic};
+use crate::numerics::{random, threads};
+use crate::{Result, require};
 
-/// The error is this many standard errors of the rules: 99% for Student's t.
-const CONFIDENCE: f64 = 3.5;
-/// The most by which the tolerance widens in the tails.
-const WIDEST: f64 = 100.0;
 /// Paths that share a random stream.
-const PATHS: usize = 256;
+const PATHS: usize = 4096;
 
-/// The future of one series.
 pub struct Forecast {
-    posterior: Arc<LinearPosterior>,
+    model: LinearModel,
+    posterior: Arc<dyn Posterior>,
+    /// The next value's regressors, but for its covariates.
+    leading: Vec<f64>,
     given: Arc<[f64]>,
-    mixture: Mixture,
-    rtol: f64,
+    /// The degrees of freedom of an exact posterior. For any other, those of the flat prior's.
+    student: Student,
+    is_exact: bool,
+    pub mixture: Mixture,
+    pub rtol: f64,
 }
 
 impl Forecast {
     /// `given` has a row of covariates for each step.
     pub fn new(
+        (model, statistic): (LinearModel, &Statistic),
         posterior: Arc<dyn Posterior>,
         given: Arc<[f64]>,
         steps: usize,
         rtol: Option<f64>,
     ) -> Result<Arc<Self>> {
-        let posterior: Arc<dyn Any + Send + Sync> = posterior;
-        let Ok(posterior) = posterior.downcast::<LinearPosterior>() else {
-            fail!(Invalid, "a forecast needs the exact posterior of an autoregression");
-        };
-        let design = posterior.model.design;
-        require!(given.len() == steps * design.inputs, "given needs a row for each step");
-        let mixture = Mixture::new(&posterior, &given, steps)?;
-        let rtol = rtol.unwrap_or(if design.lags == 1 { 1e-8 } else { 1e-3 });
-        Ok(Arc::new(Self { posterior, given, mixture, rtol }))
+        require!(given.len() == steps * model.design.inputs, "given needs a row for each step");
+        let exact =
+            (&*posterior as &dyn Any).downcast_ref::<LinearPosterior>().map(|exact| exact.student);
+        let dof =
+            model.sigma.map_or(statistic.n - model.design.width() as f64 - 1.0, |_| f64::INFINITY);
+        let leading = model.leading(statistic)?;
+        let mixture = Mixture::new(model, posterior.clone(), &leading, &given, steps)?;
+        let (student, is_exact) =
+            (exact.unwrap_or_else(|| Student::new(dof.max(0.0))), exact.is_some());
+        let rtol = rtol.unwrap_or(mixture.default_tolerance());
+        Ok(Arc::new(Self { model, posterior, leading, given, student, is_exact, mixture, rtol }))
+    }
+
+    /// Whether the nodes are those of a sampling rule, rather than the trapezoid's.
+    pub fn is_sampled(&self) -> bool {
+        !self.is_exact || self.model.design.lags > 1
     }
 
     /// The density of the value that comes after `step` unseen ones.
@@ -54,17 +62,22 @@ impl Forecast {
         if step > 0 {
             return Ok(Arc::new(Ahead { forecast: self, step }));
         }
-        let given = &self.given[..self.posterior.model.design.inputs];
-        self.posterior.predict(Prediction::Bayes, given, 1)?.get(0)
+        // The general engine takes all the regressors as its covariates.
+        let leading = if self.is_exact { &[][..] } else { &self.leading };
+        self.posterior.clone().density(
+            Prediction::Bayes,
+            &[leading, &self.given[..self.model.design.inputs]].concat(),
+        )
     }
 
     /// Fails unless the mean (order 1) or the variance (order 2) exists this many steps ahead. The
     /// mean is a polynomial in the coefficients, whose degree rises by one with each step.
     pub fn require_moment(&self, order: usize, steps: usize) -> Result<()> {
         let name = if order == 1 { "mean" } else { "variance" };
-        self.posterior
-            .student
-            .require_moment(order * steps, &format!("the {name} {steps} steps ahead"))
+        let proviso =
+            if self.is_exact { "" } else { " cannot be trusted, since under a flat prior it" };
+        self.student
+            .require_moment(order * steps, &format!("the {name} {steps} steps ahead{proviso}"))
     }
 
     /// Draws whole paths, each at its own parameters, and keeps their last steps, one in each of
@@ -75,286 +88,18 @@ impl Forecast {
         skipped: usize,
         kept: impl Iterator<Item = &'a mut [f64]>,
     ) -> Result<()> {
-        let LinearPosterior { model, history, fit, .. } = &*self.posterior;
+        let (design, history) = (self.model.design, &self.leading[self.model.design.first_lag()..]);
         let mut steps: Vec<_> = kept.map(|draws| draws.chunks_mut(PATHS)).collect();
         let blocks = std::iter::from_fn(|| steps.iter_mut().map(Iterator::next).collect());
         threads::for_each(blocks.zip(0..), |(mut steps, block): (Vec<&mut [f64]>, u64)| {
-            let mut rng = random::stream(seed, block);
-            let (mut coef, mut path) = (fit.coef.clone(), vec![0.0; skipped + steps.len()]);
-            for draw in 0..steps[0].len() {
-                let sigma = self.posterior.draw(&mut rng, &mut coef);
-                model.design.run((&coef, sigma), history, &self.given, &mut rng, &mut path)?;
+            let (mut rng, count) = (random::stream(seed, block), steps[0].len());
+            let draws = self.model.draws(&*self.posterior, rng.random(), count)?;
+            let mut path = vec![0.0; skipped + steps.len()];
+            for (draw, u) in draws.chunks(draws.len() / count).enumerate() {
+                design.run(self.model.split(u)?, history, &self.given, &mut rng, &mut path)?;
                 steps.iter_mut().zip(&path[skipped..]).for_each(|(out, &y)| out[draw] = y);
             }
             Ok(())
         })
-    }
-}
-
-/// A step after the first.
-struct Ahead {
-    forecast: Arc<Forecast>,
-    step: usize,
-}
-
-/// Weighted sums over the nodes of each rule.
-struct Sums<const N: usize> {
-    weights: [f64; RULES],
-    terms: [[f64; N]; RULES],
-}
-
-impl<const N: usize> Sums<N> {
-    const EMPTY: Self = Self { weights: [0.0; RULES], terms: [[0.0; N]; RULES] };
-
-    fn averages(&self) -> [f64; N] {
-        let total: f64 = self.weights.iter().sum();
-        std::array::from_fn(|k| self.terms.iter().map(|terms| terms[k]).sum::<f64>() / total)
-    }
-
-    /// Whether every average has an error below `tolerance` of it.
-    fn meet(&self, tolerance: impl Fn(f64) -> f64) -> bool {
-        self.averages().iter().enumerate().all(|(k, average)| {
-            let size = tolerance(*average).max(f64::MIN_POSITIVE);
-            let gaps =
-                self.terms.iter().zip(self.weights).map(|(t, w)| (t[k] / w - average) / size);
-            let variance = gaps.map(|gap| gap * gap).sum::<f64>() / (RULES * (RULES - 1)) as f64;
-            CONFIDENCE * variance.sqrt() <= 1.0
-        })
-    }
-}
-
-/// Weighted sums over some components, from their weights, locations and scales.
-trait Term<const N: usize>: Fn(&[f64], &[f64], &[f64]) -> [f64; N] {}
-impl<const N: usize, F: Fn(&[f64], &[f64], &[f64]) -> [f64; N]> Term<N> for F {}
-
-/// The [`Term`] of a function of one component's location and scale.
-fn each<const N: usize>(function: impl Fn(f64, f64) -> [f64; N]) -> impl Term<N> {
-    move |weights: &[f64], locations: &[f64], scales: &[f64]| {
-        let mut sums = [0.0; N];
-        for ((weight, &location), &scale) in weights.iter().zip(locations).zip(scales) {
-            sums.iter_mut().zip(function(location, scale)).for_each(|(sum, x)| *sum += weight * x);
-        }
-        sums
-    }
-}
-
-impl Ahead {
-    fn mixture(&self) -> &Mixture {
-        &self.forecast.mixture
-    }
-
-    /// The origin and the unit of the mixture.
-    fn frame(&self) -> (f64, f64) {
-        (self.forecast.posterior.history[0], self.forecast.posterior.scale)
-    }
-
-    fn standardized(&self, y: f64) -> f64 {
-        let (origin, unit) = self.frame();
-        (y - origin) / unit
-    }
-
-    fn add<const N: usize>(
-        &self,
-        layer: usize,
-        term: &impl Term<N>,
-        sums: &mut Sums<N>,
-    ) -> Result<()> {
-        for nodes in self.mixture().layer(layer)?.iter() {
-            let (locations, scales) = nodes.at(self.step);
-            let found = term(&nodes.weights, locations, scales);
-            sums.terms[nodes.rule].iter_mut().zip(found).for_each(|(sum, x)| *sum += x);
-            sums.weights[nodes.rule] += nodes.weights.iter().sum::<f64>();
-        }
-        threads::checkpoint()
-    }
-
-    /// The averages, each to within `rtol` times `error` of it, and the number of layers that this
-    /// took, which is at least `least`.
-    fn average<const N: usize>(
-        &self,
-        what: &str,
-        least: usize,
-        error: impl Fn(f64) -> f64,
-        term: impl Term<N>,
-    ) -> Result<([f64; N], usize)> {
-        let mut sums = Sums::EMPTY;
-        for layer in 0..self.mixture().layers {
-            self.add(layer, &term, &mut sums)?;
-            if layer + 1 >= least && sums.meet(|average| self.forecast.rtol * error(average)) {
-                return Ok((sums.averages(), layer + 1));
-            }
-        }
-        Err(self.unmet(what))
-    }
-
-    fn unmet(&self, what: &str) -> Error {
-        Error::Convergence(format!(
-            "{what} of the forecast {} steps ahead did not reach rtol = {:e}; pass a larger rtol, \
-             or use sample",
-            self.step + 1,
-            self.forecast.rtol
-        ))
-    }
-
-    /// The averages over a fixed number of layers, whatever their error.
-    fn rough<const N: usize>(&self, layers: usize, term: impl Term<N>) -> Result<[f64; N]> {
-        let mut sums = Sums::EMPTY;
-        (0..layers).try_for_each(|layer| self.add(layer, &term, &mut sums))?;
-        Ok(sums.averages())
-    }
-
-    /// The error, for an `rtol` of one, that is allowed in a value whose greatest is `peak`.
-    fn allowance(&self, value: f64, peak: f64) -> f64 {
-        let is_sampled = self.forecast.posterior.model.design.lags > 1;
-        value * if is_sampled { (peak / value).sqrt().clamp(1.0, WIDEST) } else { 1.0 }
-    }
-
-    /// The masses below and above x, and the layers that they took.
-    fn tails_at(&self, x: f64, least: usize) -> Result<([f64; 2], usize)> {
-        self.average("a tail", least, |mass| self.allowance(mass, 1.0), self.masses(x))
-    }
-
-    fn masses(&self, x: f64) -> impl Term<2> {
-        let student = self.mixture().student;
-        each(move |location, scale| {
-            let found = student.tails((x - location) / scale);
-            [found.below, found.above]
-        })
-    }
-
-    /// A typical location and scale. The components are weighted by precision, since the plain
-    /// averages may not exist.
-    fn typical(&self) -> Result<(f64, f64)> {
-        let [weighted, precision] = self.rough(1, each(|m, s| [m / (s * s), 1.0 / (s * s)]))?;
-        Ok((weighted / precision, precision.sqrt().recip()))
-    }
-
-    /// `scale` is that of a typical component.
-    fn log_density_at(&self, x: f64, scale: f64) -> Result<f64> {
-        #[inline(always)]
-        fn logs<S: Simd>(simd: S, at: (&Mixture, f64), parts: [&[f64]; 3]) -> V<S> {
-            let [weight, location, scale] = parts;
-            let scale = load(simd, scale, 1.0);
-            let t = (load(simd, location, 0.0) - at.1) / scale;
-            at.0.student.log_densities(t) + ln(load(simd, weight, 0.0) / scale)
-        }
-        let at = (self.mixture(), x);
-        let mut top = f64::NEG_INFINITY;
-        for nodes in self.mixture().layer(0)?.iter() {
-            let (locations, scales) = nodes.at(self.step);
-            vectorized!(simd => for i in (0..scales.len()).step_by(LANES) {
-                let parts = [&nodes.weights[i..], &locations[i..], &scales[i..]];
-                top = top.max(logs(simd, at, parts).reduce_max());
-            });
-        }
-        if top == f64::NEG_INFINITY {
-            return Ok(top);
-        }
-        let term = |weights: &[f64], locations: &[f64], scales: &[f64]| {
-            vectorized!(simd => {
-                let mut sum = V::splat(simd, 0.0);
-                for i in (0..scales.len()).step_by(LANES) {
-                    sum += exp(logs(simd, at, [&weights[i..], &locations[i..], &scales[i..]]) - top);
-                }
-                [sum.reduce_sum()]
-            })
-        };
-        let peak = (self.mixture().student.log_density(0.0) - top).exp() / scale;
-        let error = |density| self.allowance(density, peak);
-        Ok(top + self.average("the density", 1, error, term)?.0[0].ln())
-    }
-
-    /// The mean, in the units of the mixture.
-    fn standard_mean(&self) -> Result<f64> {
-        self.forecast.require_moment(1, self.step + 1)?;
-        let (_, scale) = self.typical()?;
-        Ok(self.average("the mean", 1, |_| scale, each(|location, _| [location]))?.0[0])
-    }
-}
-
-impl Density for Ahead {
-    fn support(&self) -> Vec<Support> {
-        vec![Support::REAL]
-    }
-
-    fn log_density(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
-        let (log_unit, (_, scale)) = (self.frame().1.ln(), self.typical()?);
-        threads::for_each(points.chunks(32).zip(out.chunks_mut(32)), |(points, out)| {
-            for (&y, out) in points.iter().zip(out) {
-                *out = self.log_density_at(self.standardized(y), scale)? - log_unit;
-            }
-            Ok(())
-        })
-    }
-
-    fn mean(&self) -> Result<Vec<f64>> {
-        let (origin, unit) = self.frame();
-        Ok(vec![origin + unit * self.standard_mean()?])
-    }
-
-    fn covariance(&self) -> Result<Vec<f64>> {
-        self.forecast.require_moment(2, self.step + 1)?;
-        let mean = self.standard_mean()?;
-        let variance = 1.0 / (1.0 - 2.0 / self.mixture().student.dof);
-        let term = each(|location, scale| [(location - mean).powi(2) + variance * scale * scale]);
-        Ok(vec![
-            self.frame().1.powi(2)
-                * self.average("the variance", 1, |variance| variance, term)?.0[0],
-        ])
-    }
-
-    fn sample(&self, seed: u64, out: &mut [f64]) -> Result<()> {
-        self.forecast.paths(seed, self.step, std::iter::once(out))
-    }
-
-    fn tails(&self, points: &[f64]) -> Result<Vec<Probability>> {
-        threads::map(points.len(), |i| {
-            let ([below, above], _) = self.tails_at(self.standardized(points[i]), 1)?;
-            Ok(Probability { below, above })
-        })
-    }
-
-    fn bulk(&self) -> Result<(f64, f64)> {
-        let ((origin, unit), (location, scale)) = (self.frame(), self.typical()?);
-        Ok((origin + unit * location, unit * scale))
-    }
-
-    /// A search sees a fixed number of layers, so that no point that it merely visits has to
-    /// converge. When its root then takes more layers, a Newton step usually corrects it.
-    fn quantile(&self, level: Probability) -> Result<f64> {
-        let ((origin, unit), (location, scale)) = (self.frame(), self.typical()?);
-        let student = self.mixture().student;
-        let mut x = location + scale * student.quantile(level);
-        if x.is_infinite() {
-            return Ok(x);
-        }
-        let (side, wanted, sign) =
-            if level.below < 0.5 { (0, level.below, 1.0) } else { (1, level.above, -1.0) };
-        let excess = |masses: [f64; 2]| sign * (masses[side] / wanted).ln();
-        let (mut layers, mut miss, close) = (1, f64::INFINITY, self.forecast.rtol);
-        for round in 0..2 * self.mixture().layers {
-            if miss.abs() > 0.05 || round > 3 {
-                let rough = |x| {
-                    let excess = excess(self.rough(layers, self.masses(x))?);
-                    Ok(if excess.abs() < 0.1 * close { 0.0 } else { excess })
-                };
-                let reach = 0.1 * (scale + (x - location).abs());
-                x = roots::increasing(rough, x, reach, Support::REAL.bounds())?;
-            }
-            let masses;
-            (masses, layers) = self.tails_at(x, layers)?;
-            miss = excess(masses);
-            // The slope only steers, so a sixteenth of the nodes will do.
-            let density = each(|m, s| [student.log_density((x - m) / s).exp() / s]);
-            let [density] = self.rough(layers.saturating_sub(4).max(layers.min(3)), density)?;
-            let step = miss * masses[side] / density;
-            if step.abs() < 0.1 * (scale + (x - location).abs()) {
-                x -= step;
-            }
-            if miss.abs() < close {
-                return Ok(origin + unit * x);
-            }
-        }
-        Err(self.unmet("a quantile"))
     }
 }

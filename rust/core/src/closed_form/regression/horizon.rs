@@ -2,12 +2,17 @@
 
 use std::sync::Arc;
 
+use super::LinearModel;
 use super::forecast::Forecast;
-use crate::interface::{Densities, Density, EachDensity, Failure, Posteriors, fill_rows};
+use crate::interface::{
+    Densities, Density, EachDensity, Failure, Posteriors, Statistics, fill_rows,
+};
 use crate::{Result, require};
 
 /// The draws of one series are joint paths.
 pub struct Forecasts {
+    model: LinearModel,
+    statistics: Arc<Statistics>,
     posteriors: Arc<dyn Posteriors>,
     given: Arc<[f64]>,
     steps: usize,
@@ -19,9 +24,9 @@ pub struct Forecasts {
 impl Forecasts {
     pub const MAX_STEPS: usize = 4096;
 
-    /// `given` has a row of covariates for each step. The default `rtol` is 1e-8 for one lag, and
-    /// 1e-3 for more.
+    /// `given` has a row of covariates for each step.
     pub fn new(
+        (model, statistics): (LinearModel, Arc<Statistics>),
         posteriors: Arc<dyn Posteriors>,
         given: &[f64],
         steps: usize,
@@ -33,7 +38,8 @@ impl Forecasts {
             Self::MAX_STEPS
         );
         require!(rtol.is_none_or(|rtol| rtol > 0.0 && rtol < 1.0), "rtol must lie between 0 and 1");
-        let mut all = Self { posteriors, given: given.into(), steps, rtol, only: None };
+        let mut all =
+            Self { model, statistics, posteriors, given: given.into(), steps, rtol, only: None };
         if all.posteriors.count() == 1 && all.posteriors.failure().is_none() {
             all.only = Some(all.forecast(0)?);
         }
@@ -44,7 +50,14 @@ impl Forecasts {
         match &self.only {
             Some(only) => Ok(only.clone()),
             None => {
-                Forecast::new(self.posteriors.get(set)?, self.given.clone(), self.steps, self.rtol)
+                let posterior = self.posteriors.get(set)?;
+                Forecast::new(
+                    (self.model, &self.statistics.get(set)?),
+                    posterior,
+                    self.given.clone(),
+                    self.steps,
+                    self.rtol,
+                )
             }
         }
     }

@@ -81,7 +81,7 @@ impl Bayes for ScalePrior {
 pub struct LinearPosterior {
     pub model: LinearModel,
     statistic: Statistic,
-    pub history: Vec<f64>,
+    history: Vec<f64>,
     power: f64,
     pub fit: LeastSquares,
     /// The t distribution with nu degrees of freedom.
@@ -148,7 +148,7 @@ impl LinearPosterior {
     }
 
     /// Draws the coefficients into `coef`, and returns the sigma that goes with them.
-    pub fn draw(&self, rng: &mut Rng, coef: &mut [f64]) -> f64 {
+    fn draw(&self, rng: &mut Rng, coef: &mut [f64]) -> f64 {
         let sigma = self.scale * self.student.stretch(rng);
         coef.fill_with(|| sigma * random::normal(rng));
         self.fit.factor.solve(coef);
@@ -157,7 +157,7 @@ impl LinearPosterior {
     }
 
     /// A density for the next observation, at each of `rows` rows of covariates.
-    pub fn predict(&self, kind: Prediction, given: &[f64], rows: usize) -> Result<Arc<Students>> {
+    fn predict(&self, kind: Prediction, given: &[f64], rows: usize) -> Result<Arc<Students>> {
         let leading = self.model.design.leading(&self.history)?;
         // The variance is scale^2 (noise + leverage).
         let (student, scale, noise) = match kind {

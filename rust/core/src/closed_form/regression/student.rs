@@ -1,7 +1,7 @@
 //! Student's t distributions, of which the normal is the one with infinite degrees of freedom.
 
 use std::f64::consts::TAU;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rand::RngExt;
 use rand_distr::ChiSquared;
@@ -106,6 +106,8 @@ pub struct Students {
     standard: Student,
     locations: Vec<f64>,
     scales: Vec<f64>,
+    /// The first tail whose quantile was asked for, and that quantile. An interval needs it twice.
+    first: OnceLock<(f64, f64)>,
 }
 
 impl Students {
@@ -116,7 +118,7 @@ impl Students {
             "the prediction at row {} of given overflows; that row is too far from the data",
             overflow.unwrap_or(0)
         );
-        Ok(Arc::new(Self { standard, locations, scales }))
+        Ok(Arc::new(Self { standard, locations, scales, first: OnceLock::new() }))
     }
 
     /// Cuts `out`, which has as many results for each copy, into parts for the threads. `work` gets
@@ -208,15 +210,16 @@ impl Densities for Students {
     }
 
     fn quantile(&self, tails: &[f64], upper: bool, out: &mut [f64]) -> Result<Failure> {
-        let level = if upper { Probability::above } else { Probability::below };
+        let below = |tail: f64| (tail, self.standard.quantile(Probability::below(tail)));
+        let sign = if upper { -1.0 } else { 1.0 };
         self.in_parts(out, |start, locations, scales, out| {
             // A band asks for one level at every row.
-            let (mut known, mut t) = (f64::NAN, 0.0);
+            let (mut known, mut t) = *self.first.get_or_init(|| below(tails[0]));
             for (i, (out, &tail)) in out.iter_mut().zip(&tails[start..]).enumerate() {
                 if tail != known {
-                    (known, t) = (tail, self.standard.quantile(level(tail)));
+                    (known, t) = below(tail);
                 }
-                *out = shifted(t, locations[i], scales[i]);
+                *out = shifted(sign * t, locations[i], scales[i]);
             }
         })
     }

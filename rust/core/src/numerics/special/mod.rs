@@ -1,7 +1,7 @@
 //! Special functions.
 //!
 //! Those of a vector are kernels in the sense of [`simd`](super::simd): they take every double,
-//! pass NaN on, and skip a branch that no lane needs. The tail probabilities are scalar.
+//! pass NaN on, and skip a branch that no lane needs. The tail probabilities take numbers or slices.
 
 /// `mask.select(yes, no)`, without evaluating a side that no lane takes.
 macro_rules! branch {
@@ -37,7 +37,9 @@ pub use gamma::{ln_gamma, stirling_rest};
 pub use normal::{erf, erfc, ln_normal_cdf, normal_cdf, normal_quantile};
 pub use polygamma::{polygamma, stirling_rest_derivative};
 pub use student::{StudentKernel, ln_gamma_half_step};
-pub use tails::{beta_tails, gamma_tails, ln_gamma_lower, student_tails};
+pub use tails::{
+    beta_tails, beta_tails_each, gamma_tails, gamma_tails_each, ln_gamma_lower, student_tails,
+};
 
 use super::simd::*;
 

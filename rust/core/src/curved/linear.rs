@@ -1,0 +1,73 @@
+//! Variable projection: the parameters in which a curve is linear follow the others exactly.
+//!
+//! That leaves a search in fewer dimensions, without the curved valleys along which an amplitude
+//! must keep pace with a rate.
+
+use super::model::Curved;
+use super::prior::Prepared;
+use super::scoring::Score;
+use crate::expression::{Expr, Function};
+use crate::integration::{Axis, Scale};
+use crate::numerics::small;
+use crate::{Result, cached};
+
+impl Prepared {
+    /// Axes of parameters in which the member is jointly linear. Each is the parameter or its log.
+    pub(super) fn linear_axes(&self, model: &Curved) -> Result<&[usize]> {
+        let find = || {
+            let (width, noise, mut axes) = (model.space.width(), model.noise_entry()?, Vec::new());
+            Function::build(width + model.covariates, |graph, inputs| {
+                let member = model.parameters(graph, &inputs[..width], &inputs[width..]);
+                let mut chosen: Vec<Expr> = Vec::new();
+                for placed in
+                    self.charted.space.placed().filter(|placed| Some(placed.entry) != noise)
+                {
+                    let (axis, own) = (&self.axes[placed.axis], inputs[placed.entry]);
+                    chosen.push(own);
+                    // Unequal speeds keep the rates along different parameters from cancelling.
+                    let speeds = graph.constants(
+                        &(0..chosen.len()).map(|k| (k as f64 + 2.0).ln()).collect::<Vec<_>>(),
+                    );
+                    let bends =
+                        graph.derivatives_along(&graph.derivatives(&member, own), &chosen, &speeds);
+                    if (axis.scale == Scale::Linear || axis.ends == [0.0, f64::INFINITY])
+                        && bends.iter().all(|bend| bend.is_zero())
+                    {
+                        axes.push(placed.axis);
+                    } else {
+                        chosen.pop();
+                    }
+                }
+                Ok(vec![])
+            })?;
+            Ok(axes)
+        };
+        cached(&self.linear_axes, find).map(Vec::as_slice)
+    }
+}
+
+/// Moves the `linear` coordinates of a point to their least-squares values, given its score.
+pub(super) fn project(axes: &[Axis], linear: &[usize], score: &Score, x: &mut [f64]) {
+    let (dim, count) = (axes.len(), linear.len());
+    let mut work = smallvec::SmallVec::<[f64; 64]>::from_elem(0.0, count * (count + 1));
+    let (lower, step) = work.split_at_mut(count * count);
+    for column in 0..dim {
+        step.iter_mut().zip(linear).for_each(|(entry, &k)| *entry = score.lower[k * dim + column]);
+        small::add_outer(lower, step);
+    }
+    // Terms that coincide leave a singular factor, and a slight ridge shares the fit between them.
+    for (i, &k) in linear.iter().enumerate() {
+        let row = &score.lower[k * dim..][..dim];
+        step.fill(0.0);
+        step[i] = (1e-7 * small::dot(row, row).sqrt()).max(1e-140);
+        small::add_outer(lower, step);
+    }
+    step.iter_mut().zip(linear).for_each(|(entry, &k)| *entry = score.gradient[k]);
+    small::solve_lower(lower, step);
+    small::solve_transposed(lower, step);
+    for (&step, &k) in step.iter().zip(linear).filter(|(step, _)| step.is_finite()) {
+        let moved =
+            x[k] + if axes[k].scale == Scale::Linear { step } else { step.max(-0.99).ln_1p() };
+        x[k] = moved.clamp(-axes[k].limit(), axes[k].limit());
+    }
+}
