@@ -187,6 +187,7 @@ def test_an_entry_that_outgrows_the_density_is_only_an_upper_bound():
     assert_close(model.divergence(wide, [0, 1]), mean_alone.divergence([0.5], [0, 1]), 1e-12)
     assert_close(model.posterior(wide).u_mean, 0.5, 1e-8)
     assert model.divergence(cx.Statistic(mean=[0.5, 1], n=30), 0.5) > 0.05
+    assert_close(location(student, lambda y: [y, y**2]).divergence(wide, 0.5), 0, 1e-12)
     with pytest.raises(ValueError, match="cannot be tilted"):
         location(laplace, np.square).divergence([3], 0)
 

@@ -2,10 +2,13 @@
 
 use super::panels::Panels;
 use super::rule::{Law, Rule};
-use crate::Result;
 use crate::interface::{Probability, Support};
 use crate::numerics::elementary::log_sum_exp;
 use crate::numerics::roots;
+use crate::{Result, fail};
+
+/// The panels stop where less mass than this is left.
+const LEAST_TAIL: f64 = 1e-25;
 
 pub struct Cumulative {
     law: Law,
@@ -61,6 +64,12 @@ impl Cumulative {
         if level.below <= 0.0 || level.above <= 0.0 {
             let (lower, upper) = self.support.bounds();
             return Ok(if level.below <= 0.0 { lower } else { upper });
+        }
+        if level.below.min(level.above) < LEAST_TAIL {
+            fail!(
+                Convergence,
+                "quantiles of this density reach tails of {LEAST_TAIL:e}, and no less"
+            );
         }
         let ends = self.panels.ends();
         let next = self.tails.partition_point(|tail| tail.falls_short_of(level));

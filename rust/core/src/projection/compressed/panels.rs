@@ -51,7 +51,8 @@ pub struct Panels {
     open: [bool; 2],
     /// Further ends that it has asked for.
     cuts: Vec<f64>,
-    escapes: bool,
+    /// Whether an integrand still has mass where doubles run out.
+    pub escapes: bool,
 }
 
 impl Panels {
@@ -316,11 +317,6 @@ impl Panels {
                 self.parts[self.starts.partition_point(|&start| start <= near) - 1] = 4;
             }
         }
-    }
-
-    /// Whether an integrand still has mass where doubles run out.
-    pub fn escapes(&self) -> bool {
-        self.escapes
     }
 
     /// Does what was asked for. Returns false if that changes nothing.

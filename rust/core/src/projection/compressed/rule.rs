@@ -156,7 +156,7 @@ impl Rule {
             let log_mass = self.weigh();
             require!(log_mass.is_finite(), "logpdf is -inf or not a number at almost every y");
             self.panels.inspect(&self.weights, |_| self.noise);
-            if self.panels.escapes() {
+            if self.panels.escapes {
                 fail!(
                     Convergence,
                     "the density has mass beyond what doubles can hold, or has no finite mass"
@@ -228,7 +228,7 @@ impl Rule {
             let columns = columns(self)?;
             let means = self.means(&columns);
             self.panels.inspect_squares(&self.weights, &columns, &means, self.noise);
-            if self.panels.escapes() {
+            if self.panels.escapes {
                 return Ok(None);
             }
             if !self.panels.refine() {

@@ -136,7 +136,7 @@ impl Tilted {
             };
             let panels = &mut self.rule.panels;
             match &outcome {
-                Ok(()) if panels.escapes() => return cannot_be_tilted(),
+                Ok(()) if panels.escapes => return cannot_be_tilted(),
                 Ok(()) => {}
                 // The nodes nearest to the target show where there are too few to reach it.
                 Err(error @ (Error::Infeasible(_) | Error::Convergence(_)))
@@ -183,8 +183,15 @@ impl Tilted {
         *log_normalizer = normalize(&mut self.weights);
         self.divergence = outcome?;
         let (noise, panels) = (self.noise(), &mut self.rule.panels);
+        let (Factor { multipliers, origin, .. }, count) = (&self.factor, self.weights.len());
+        // An entry whose bounds are slack must be resolved, but may have an infinite variance.
+        let is_slack = |j: usize| multipliers[j] == 0.0 && target.lower[j] < target.upper[j];
+        for (j, column) in entries.sampled.columns.chunks(count).enumerate() {
+            let escapes = panels.escapes;
+            panels.inspect_squares(&self.weights, column, &origin[j..], noise);
+            panels.escapes &= escapes || !is_slack(j);
+        }
         panels.inspect(&self.weights, |_| noise);
-        panels.inspect_squares(&self.weights, &entries.sampled.columns, &self.factor.origin, noise);
         Ok(())
     }
 
