@@ -1,5 +1,7 @@
 //! A smooth function on an interval, as cubic pieces between equally spaced knots.
 
+use fearless_simd::f64x4;
+
 use super::simd::*;
 
 /// A power of two, so that a mask bounds an index. The pieces fill half of the first-level cache.
@@ -39,17 +41,15 @@ impl Cubics {
         let position = (x - self.start) * self.density;
         let rounded = position + ROUNDER;
         let (offset, numbers) = (position - (rounded - ROUNDER), rounded.to_array());
-        let mut columns = [[0.0; LANES]; 4];
-        for lane in 0..LANES {
-            let piece = &self.pieces[numbers[lane].to_bits() as usize % PIECES];
-            for power in 0..4 {
-                columns[power][lane] = piece[power];
-            }
+        // Each piece is loaded whole, and two rounds of shuffles sort the coefficients by power.
+        let mut pairs = [x; 4];
+        for k in 0..4 {
+            let first = &self.pieces[numbers[2 * k].to_bits() as usize % PIECES];
+            let second = &self.pieces[numbers[2 * k + 1].to_bits() as usize % PIECES];
+            pairs[k] = f64x4::load_array_ref(x.simd, first).combine(f64x4::load_array_ref(x.simd, second));
         }
-        let mut sum = V::load_array(x.simd, columns[3]);
-        for power in (0..3).rev() {
-            sum = sum.mul_add(offset, V::load_array(x.simd, columns[power]));
-        }
-        sum
+        let (low, high) = (pairs[0].deinterleave(pairs[1]), pairs[2].deinterleave(pairs[3]));
+        let ((a, c), (b, d)) = (low.0.deinterleave(high.0), low.1.deinterleave(high.1));
+        d.mul_add(offset, c).mul_add(offset, b).mul_add(offset, a)
     }
 }

@@ -58,26 +58,29 @@ pub fn uniforms(rng: &mut Rng, out: &mut [f64]) {
 /// Many standard normals, by Box and Muller's method in single precision. They are never zero, and
 /// reach 6.66. That moves a moment by about 1e-7 of itself, which 1e13 draws could not detect.
 pub fn normals(rng: &mut Rng, out: &mut [f64]) {
+    const RUN: usize = 16;
     let (whole, rest) = out.as_chunks_mut::<{ 4 * LANES }>();
     let mut spare = [[0.0; 4 * LANES]];
     let wanted = usize::from(!rest.is_empty());
     vectorized!(simd => {
         let mut lanes = Lanes::new(simd, rng);
-        for run in whole.chunks_mut(16).chain([&mut spare[..wanted]]) {
-            // Two short loops keep their constants in registers, and overlap more iterations.
-            let mut polar = [([0.0; 2 * LANES], [0; 2 * LANES]); 16];
-            for polar in &mut polar[..run.len()] {
-                let (first, second): (_, i32x16<_>) = (lanes.bits(), lanes.bits().bitcast());
-                *polar = (radii(first.bitcast()).to_array(), second.to_array());
+        let (mut bits, mut squares) = ([[[0; 2 * LANES]; 2]; RUN], [[0.0; 2 * LANES]; RUN]);
+        // Three short loops keep their constants in registers, and overlap more iterations.
+        for run in whole.chunks_mut(RUN).chain([&mut spare[..wanted]]) {
+            for bits in bits[..run.len()].as_flattened_mut() {
+                *bits = lanes.bits().bitcast::<i32x16<_>>().to_array();
             }
-            for (out, (radius, bits)) in run.iter_mut().zip(&polar) {
-                let radius = f32x16::load_array_ref(simd, radius);
-                let sides = directions(i32x16::load_array_ref(simd, bits));
-                for (side, out) in sides.into_iter().zip(out.as_chunks_mut::<{ 2 * LANES }>().0) {
-                    let (low, high) = (side * radius).widen();
-                    store(low, out);
-                    store(high, &mut out[LANES..]);
-                }
+            for k in 0..run.len() {
+                squares[k] = squared_radii(i32x16::load_array_ref(simd, &bits[k][0])).to_array();
+            }
+            for k in 0..run.len() {
+                let radius = f32x16::load_array_ref(simd, &squares[k]).sqrt();
+                let [x, y] = directions(i32x16::load_array_ref(simd, &bits[k][1]));
+                let ((a, b), (c, d)) = ((x * radius).widen(), (y * radius).widen());
+                store(a, &mut run[k]);
+                store(b, &mut run[k][LANES..]);
+                store(c, &mut run[k][2 * LANES..]);
+                store(d, &mut run[k][3 * LANES..]);
             }
         }
     });
@@ -93,9 +96,9 @@ fn horner<S: Simd, const N: usize>(x: f32x16<S>, coefficients: [f32; N]) -> f32x
     sum
 }
 
-/// sqrt(-2 ln u), with u uniform on 2^31 cells.
+/// -2 ln u, with u uniform on 2^31 cells.
 #[inline(always)]
-fn radii<S: Simd>(bits: i32x16<S>) -> f32x16<S> {
+fn squared_radii<S: Simd>(bits: i32x16<S>) -> f32x16<S> {
     const ROOT_HALF: i32 = FRAC_1_SQRT_2.to_bits() as i32;
     const CELL: f32 = 1.0 / (1u32 << 31) as f32;
     let cell: f32x16<S> = (bits & i32::MAX).to_float();
@@ -106,7 +109,7 @@ fn radii<S: Simd>(bits: i32x16<S>) -> f32x16<S> {
     let m: f32x16<S> = ((shifted & ((1 << 23) - 1)) + ROOT_HALF).bitcast();
     let s = (m - 1.0) / (m + 1.0);
     let series = horner(s * s, [-4.0, -4.0 / 3.0, -4.0 / 5.0, -4.0 / 7.0]);
-    k.mul_add(-2.0 * LN_2, s * series).sqrt()
+    k.mul_add(-2.0 * LN_2, s * series)
 }
 
 /// A point of the unit circle. It starts within an eighth of a turn of the first axis, and the two

@@ -1,6 +1,5 @@
 //! What is kept of the losses: moments, and the largest few.
 
-use std::cmp::Reverse;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
@@ -88,35 +87,36 @@ impl Count {
     }
 }
 
-/// The largest finite losses in size. Which they are does not depend on the order of arrival.
+/// The largest finite losses in size, and a bound below which none is wanted. Which they are does
+/// not depend on the order of arrival. Positive numbers are kept as bits, which have their order.
 #[derive(Default)]
-pub struct Extremes(Mutex<(f64, Vec<f64>)>);
+pub struct Extremes(Mutex<(f64, Vec<u64>)>);
 
 impl Extremes {
     const KEPT: usize = 1024;
 
     pub fn add(&self, losses: &[f64]) {
         let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let (least, mut found) = (lock().0, Vec::new());
-        let mut keep = |some: &[f64]| {
-            let sizes = some.iter().map(|loss| loss.abs());
-            found.extend(sizes.filter(|&size| size > least && size.is_finite()));
-        };
+        let (least, mut found) = (lock().0, Vec::with_capacity(64));
         let (vectors, rest) = losses.as_chunks::<LANES>();
         vectorized!(simd => for vector in vectors {
-            if V::load_array_ref(simd, vector).abs().simd_gt(least).any_true() {
-                keep(vector);
+            let mut lanes = V::load_array_ref(simd, vector).abs().simd_gt(least).to_bitmask();
+            while lanes != 0 {
+                found.push(vector[lanes.trailing_zeros() as usize].abs().to_bits());
+                lanes &= lanes - 1;
             }
         });
-        keep(rest);
+        found.extend(rest.iter().filter(|loss| loss.abs() > least).map(|loss| loss.abs().to_bits()));
+        found.retain(|&size| size != f64::INFINITY.to_bits());
         if found.is_empty() {
             return;
         }
         let (least, kept) = &mut *lock();
         kept.append(&mut found);
         if kept.len() > 3 * Self::KEPT / 2 {
-            *least = *kept.select_nth_unstable_by_key(Self::KEPT, falling).1;
-            kept.truncate(Self::KEPT + 1);
+            let surplus = kept.len() - (Self::KEPT + 1);
+            *least = f64::from_bits(*kept.select_nth_unstable(surplus).1);
+            kept.drain(..surplus);
         }
     }
 
@@ -128,7 +128,8 @@ impl Extremes {
         if depth < 16 || sizes.len() <= depth {
             return f64::INFINITY;
         }
-        sizes.sort_unstable_by_key(falling);
+        sizes.sort_unstable();
+        let sizes: Vec<f64> = sizes.into_iter().rev().map(f64::from_bits).collect();
         // The fitted shape has about this standard error. With many losses, the bar falls below 1/2,
         // where the variance is infinite already.
         let noise = 1.5 / (depth as f64).sqrt();
@@ -150,11 +151,6 @@ impl Extremes {
         );
         if shape > bar { shape.recip() } else { f64::INFINITY }
     }
-}
-
-/// Positive numbers have the order of their bits.
-fn falling(size: &f64) -> Reverse<u64> {
-    Reverse(size.to_bits())
 }
 
 /// The shape of a generalised Pareto distribution fitted to falling excesses, as Zhang and Stephens

@@ -7,11 +7,12 @@ use crate::numerics::elementary::ln1p;
 use crate::numerics::simd::*;
 use crate::vectorized;
 
-/// [`Radial::shrinkage`] at one sample size, over the distances that the draws can reach.
+/// How far the posterior mean lies beyond the sample's, over the distances that the draws can reach.
 pub struct Shrinkage(Cubics);
 
 impl Shrinkage {
-    /// There is none unless its error in a mean is 1e-6 of a shift of order 1 / n, or is rounding.
+    /// There is none unless it errs by only rounding, or by 1e-6 of a shift of order 1 / n. Inside the
+    /// true mean's radius, an error counts in proportion to the draws' density.
     pub fn new(rule: &impl Radial, n: f64, radius: f64) -> Option<Self> {
         let Location { dim, variance } = rule.location();
         // No normal draw is beyond 8.3. A chi variable is beyond its root mean square by 9.2 with a
@@ -19,17 +20,19 @@ impl Shrinkage {
         let sd = (variance / n).sqrt();
         let lower = (radius - 8.3 * sd).max(0.0);
         let upper = (radius + 8.3 * sd).hypot(sd * (9.2 + (dim as f64).sqrt()));
-        // The shrinkage is an even function of the distance.
-        let knots: Vec<f64> = Cubics::knots(lower, upper).iter().map(|d| d.abs()).collect();
-        let mut values = vec![0.0; knots.len()];
-        rule.shrinkage(&vec![n; knots.len()], &knots, &mut values);
-        let is_accurate = |(v, distance): (&[f64], &f64)| {
+        // The factor is an even function of the distance.
+        let knots = Cubics::knots(lower, upper);
+        let distances: Vec<f64> = knots.iter().map(|knot| knot.abs()).collect();
+        let mut moves = vec![0.0; knots.len()];
+        rule.shrinkage(&vec![n; knots.len()], &distances, &mut moves);
+        moves.iter_mut().zip(&knots).for_each(|(factor, knot)| *factor = (*factor - 1.0) * knot);
+        let is_accurate = |(v, &distance): (&[f64], &f64)| {
             let fourth = (v[0] + v[4]) - 4.0 * (v[1] + v[3]) + 6.0 * v[2];
-            (3.0 / 128.0 * fourth.abs() - 4.0 * f64::EPSILON * v[2]) * distance
-                < 1e-6 * sd / n.sqrt()
+            let error = 3.0 / 128.0 * fourth.abs() - 4.0 * f64::EPSILON * (distance + v[2].abs());
+            error * (-0.5 * ((radius - distance).max(0.0) / sd).powi(2)).exp() < 1e-6 * sd / n.sqrt()
         };
-        (upper - lower > 1e-9 * upper && values.windows(5).zip(&knots[2..]).all(is_accurate))
-            .then(|| Self(Cubics::through(lower, upper, &values)))
+        (upper - lower > 1e-9 * upper && moves.windows(5).zip(&knots[2..]).all(is_accurate))
+            .then(|| Self(Cubics::through(lower, upper, &moves)))
     }
 }
 
@@ -112,7 +115,7 @@ impl<R: Radial> OnLine<R> {
         }
         if let Kind::PosteriorMean(Some(Shrinkage(table))) = kind {
             return vectorized!(simd => each(simd, [distance, along, across], out, #[inline(always)] move |[d, along, across]| {
-                let gap = (table.at(d) - 1.0).mul_add(d, along);
+                let gap = table.at(d) + along;
                 gap.mul_add(gap, across) * precision
             }));
         }
