@@ -21,6 +21,8 @@ use crate::{Error, Result};
 /// The most pilots that are kept, and the most nodes among them.
 const KEPT_PILOTS: usize = 256;
 const KEPT_NODES: usize = 1 << 23;
+/// The most cases that one unlucky pilot may leave to find their means alone.
+const FEW: usize = 16;
 
 /// The cases that have no posterior.
 pub type Failures = BTreeMap<usize, Error>;
@@ -125,14 +127,13 @@ impl Integrator {
         let work = |case: usize, group: &[usize]| {
             let twins = (0..group.len()).filter(|&k| cases.are_twins(group[k], case));
             let attempt = || {
-                let pilot =
-                    self.pilot(&cases.select(&[case]), group.len() > 2 || keep.is_some())?;
+                let pilot = self.pilot(&cases.select(&[case]), group.len(), keep.is_some())?;
                 let (mut results, mut served) = pilot.serve(&cases.select(group))?;
                 for k in twins.clone() {
                     pilot.complete(cases, group[k], &mut results[k * width..][..width])?;
                     served[k] = true;
                 }
-                if let Some(keep) = keep {
+                if let (Some(keep), [true, true]) = (keep, pilot.expects) {
                     keep(pilot, case, group.len());
                 }
                 Ok((results, served))
@@ -153,7 +154,9 @@ impl Integrator {
         Ok(std::mem::take(&mut *locked(&failures)))
     }
 
-    fn pilot(&self, own: &Cases, is_shared: bool) -> Result<Pilot> {
+    /// For a group of this many cases.
+    fn pilot(&self, own: &Cases, group: usize, is_kept: bool) -> Result<Pilot> {
+        let is_shared = group > 2 || is_kept;
         let ample = Accuracy { tolerance: self.accuracy.tolerance * 1e-2, margin: 10.0 };
         let (start, scheme) = (self.start.as_deref(), Scheme::Quadrature);
         let roomy = is_shared.then(|| self.bayes.integrate(own.statistic(0), start, scheme, ample));
@@ -161,6 +164,6 @@ impl Integrator {
             None | Some(Err(Error::Convergence(_))) => self.alone(own.statistic(0))?,
             Some(outcome) => outcome?,
         };
-        Pilot::new(posterior, own, self.wanted, self.accuracy.tolerance)
+        Pilot::new(posterior, own, self.wanted, self.accuracy.tolerance, group > FEW)
     }
 }

@@ -45,8 +45,8 @@ pub(super) struct Pilot {
     angles: Vec<(usize, f64)>,
     /// The pilot's own [`coordinates`] for each row.
     own: Vec<Vec<f64>>,
-    /// Whether its own summaries, and its own parameters, can be had from these nodes.
-    expects: [bool; 2],
+    /// Whether a case is served only with its summaries, and with its parameters. Otherwise they are NaN.
+    pub expects: [bool; 2],
 }
 
 /// The log likelihood of a summary and its gradient in that summary, with members as points.
@@ -86,12 +86,14 @@ fn coordinates(model: &Curved) -> Result<&Tape> {
 }
 
 impl Pilot {
-    /// `own` holds the one case whose posterior this is.
+    /// `own` holds the one case whose posterior this is. If the nodes do not resolve its means, a pilot
+    /// gives up those of every case, unless it `insists` that some other pilot try.
     pub fn new(
         posterior: CurvedPosterior,
         own: &Cases,
         wanted: Wanted,
         tolerance: f64,
+        insists: bool,
     ) -> Result<Self> {
         let (model, integral) = (&*own.model, posterior.integral());
         let (centre, dim) = (&integral.table.centre, integral.table.dim());
@@ -130,7 +132,7 @@ impl Pilot {
         // Which directions exist depends on the data set, and not on its tails.
         let is_angle = |k: usize| pilot.angles.iter().any(|angle| parameters + angle.0 == k);
         let has = |range: std::ops::Range<usize>| {
-            range.filter(|&k| !is_angle(k)).all(|k| !results[k].is_nan())
+            insists || range.filter(|&k| !is_angle(k)).all(|k| !results[k].is_nan())
         };
         pilot.expects = [
             has(2..parameters) && pilot.has_means(0)?,
