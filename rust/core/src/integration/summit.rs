@@ -91,7 +91,8 @@ impl Summit {
                 Scale::Linear if mode.spread(k) > x.abs() && is_curved => {
                     [x - mode.spread(k), x + mode.spread(k)]
                 }
-                Scale::Linear if x == 0.0 => [-1.0, 1.0],
+                // A climb to a kink at zero ends a rounding error away from it.
+                Scale::Linear if x.abs() < 1e-7 => [-1.0, 1.0],
                 Scale::Linear => [(2.0 * x).min(0.5 * x), (2.0 * x).max(0.5 * x)],
                 Scale::Periodic(period) => [x - period / 7.0, x + period / 7.0],
             };
