@@ -181,6 +181,33 @@ def test_interpolated_losses_match_computed_ones(model, u, n):
         assert abs(quick.estimate(rule).value - full.estimate(rule).value) < 1e-5 / n**2
 
 
+def test_an_mle_at_a_kink():
+    def nearest(mean, n):
+        t = np.maximum(np.abs(mean[:, 0]) + mean[:, 1], 0) / 2
+        return np.column_stack([np.sign(mean[:, 0]) * t, t])
+
+    family = f.MultivariateNormal(2, cov=np.eye(2))
+    corner = one_parameter(family, lambda u: {"mean": [u, np.abs(u)]}, models.REAL)
+    study = cx.risk(corner, 0.2, 5, {"mle": "mle", "nearest": nearest}, replicates=2048)
+    assert abs(study.difference("mle", "nearest").value) < 1e-7
+
+
+@pytest.mark.parametrize(
+    ("model", "u", "options"),
+    [
+        (cx.FisherCircle(), 0, {}),
+        (cx.NormalMean(50, 1e6), np.ones(50), {}),
+        (cx.NormalRegression(1), [1, 3], {"given": [1, 2]}),
+        (cx.SpikedCovariance(3, 1, 0), [2, 1, 0, 0], {}),
+    ],
+)
+def test_rounding_is_not_taken_for_a_difference(model, u, options):
+    study = cx.risk(model, u, 10**12, replicates=128, method="qmc", **options)
+    for rule in ("extended", "bayes"):
+        value, se = study.difference("mle", rule)
+        assert abs(value) <= 4 * se + 1e-23
+
+
 def test_the_spike_on_both_engines():
     rules, prior = ["extended", "bayes"], cx.priors.UniformShrinkage()
     closed = cx.risk(cx.SpikedCovariance(2, 1, 0), [2, 1, 0], 20, rules, replicates=4096)

@@ -52,7 +52,7 @@ def test_heavy_tails(method, written):
         studies = [cx.risk(model, [0, 1], n, "mle", rng=seed, **options) for seed in range(3)]
         return np.transpose([study.estimate("mle") for study in studies])
 
-    # The tail indices are 1 and 1.5. The first is the very edge, and noise can put it on either side.
+    # The tail indices are 1 and 1.5. The first is the very edge, and noise can carry it over.
     (without_mean, first), (with_mean, second) = of(3), of(4)
     assert np.isinf([first, second]).all()
     assert np.median(without_mean) == np.inf
@@ -115,6 +115,7 @@ def some_numbers(_=None):
         cx.risk(cx.FisherCircle(), 0, 10, replicates=10**5, method="mc"),
         cx.risk(cx.SpikedCovariance(3), [2, 1, 0, 0, 1, 0, 0, 0], 10, replicates=1024),
         cx.risk(models.normal_cv(), 1, 20, replicates=2048),
+        cx.risk(models.normal_cv(), 1, 6, ["mle", "extended"], replicates=2**15),
     ]
     return repr([numbers(study) for study in studies])
 

@@ -129,11 +129,16 @@ def cases():
         cx.families.Normal(), lambda mu: {"mean": mu, "var": mu**2}, {"mu": (0, np.inf)}
     )
     yield Case(
-        "Risk of N(mu, mu^2), MLE and extended, n = 10, 2^18 replicates",
-        lambda: cx.risk(curve, 1, 10, PAIR, replicates=2**18),
-        {"NumPy": lambda: curve_numpy(rng, 10, 2**18)},
+        "Risk of N(mu, mu^2), MLE and extended, n = 10, 2^20 replicates",
+        lambda: cx.risk(curve, 1, 10, PAIR, replicates=2**20),
+        {"NumPy": lambda: curve_numpy(rng, 10, 2**20)},
         target=4,
         threads=True,
+    )
+    yield Case(
+        "The same, 16,384 replicates, each fitted and integrated",
+        lambda: cx.risk(curve, 1, 10, PAIR, replicates=2**14),
+        {"NumPy": lambda: curve_numpy(rng, 10, 2**14)},
     )
     yield Case(
         "Risk of N(mu, mu^2), 1,024 replicates",

@@ -161,7 +161,7 @@ impl Study {
         };
         compute(py, || {
             let experiment = risk::experiment(&self.model, self.design(replicates)?)?;
-            let mut simulation = Simulation::new(experiment, self.rules.len(), sampling, seed);
+            let mut simulation = Simulation::new(experiment, &self.rules, sampling, seed);
             match target {
                 Some(target) => simulation.reach(target, replicates, &tell)?,
                 None => simulation.extend(replicates, &tell)?,

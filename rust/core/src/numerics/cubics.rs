@@ -46,7 +46,8 @@ impl Cubics {
         for k in 0..4 {
             let first = &self.pieces[numbers[2 * k].to_bits() as usize % PIECES];
             let second = &self.pieces[numbers[2 * k + 1].to_bits() as usize % PIECES];
-            pairs[k] = f64x4::load_array_ref(x.simd, first).combine(f64x4::load_array_ref(x.simd, second));
+            pairs[k] =
+                f64x4::load_array_ref(x.simd, first).combine(f64x4::load_array_ref(x.simd, second));
         }
         let (low, high) = (pairs[0].deinterleave(pairs[1]), pairs[2].deinterleave(pairs[3]));
         let ((a, c), (b, d)) = (low.0.deinterleave(high.0), low.1.deinterleave(high.1));

@@ -56,7 +56,8 @@ pub fn uniforms(rng: &mut Rng, out: &mut [f64]) {
 }
 
 /// Many standard normals, by Box and Muller's method in single precision. They are never zero, and
-/// reach 6.66. That moves a moment by about 1e-7 of itself, which 1e13 draws could not detect.
+/// reach 6.66. Summed over every bit pattern, the second and fourth moments are right to 1e-8 and
+/// the eighth to 4e-7, which 1e15 draws could not detect.
 pub fn normals(rng: &mut Rng, out: &mut [f64]) {
     const RUN: usize = 16;
     let (whole, rest) = out.as_chunks_mut::<{ 4 * LANES }>();

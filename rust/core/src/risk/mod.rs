@@ -106,6 +106,11 @@ pub trait Experiment: Send + Sync {
     /// The Sobol coordinates that a replicate can use.
     fn axes(&self) -> usize;
 
+    /// The bias that rounding may leave in a rule's losses, which no number of replicates removes.
+    fn rounding(&self, rule: &Rule) -> f64 {
+        f64::EPSILON * if rule.is_bayes() { 32.0 } else { 4.0 }
+    }
+
     /// Writes each rule's losses, one rule after another, with NaN where a rule gives no density. A
     /// loss may be replaced by an unbiased estimate. Returns the replicates whose MLE lay on the
     /// boundary.

@@ -5,8 +5,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::Experiment;
 use super::tally::{Count, Extremes, Moments};
+use super::{Experiment, Rule};
 use crate::numerics::draws::Draws;
 use crate::numerics::sobol::Sobol;
 use crate::numerics::{random, threads};
@@ -46,6 +46,8 @@ pub struct Report {
 pub struct Simulation {
     experiment: Box<dyn Experiment>,
     rules: usize,
+    /// For each rule. It is part of the standard errors.
+    rounding: Vec<f64>,
     seed: u64,
     /// One for each run, or none.
     scrambles: Vec<Sobol>,
@@ -72,7 +74,9 @@ impl Simulation {
     /// The Sobol sequence of a run has 2^32 points.
     pub const MAX_REPLICATES: u64 = (RUNS as u64) << 32;
 
-    pub fn new(experiment: Box<dyn Experiment>, rules: usize, how: Sampling, seed: u64) -> Self {
+    pub fn new(experiment: Box<dyn Experiment>, rules: &[Rule], how: Sampling, seed: u64) -> Self {
+        let rounding = rules.iter().map(|rule| experiment.rounding(rule)).collect();
+        let rules = rules.len();
         let axes = experiment.axes().min(MAX_AXES);
         let uses_sobol = how == Sampling::Sobol || (how == Sampling::Auto && axes > 0);
         let scramble = |run| Sobol::new(axes, &mut random::stream(seed, u64::MAX - run as u64));
@@ -81,6 +85,7 @@ impl Simulation {
             scrambles: (0..if uses_sobol { RUNS } else { 0 }).map(scramble).collect(),
             experiment,
             rules,
+            rounding,
             seed,
             replicates: 0,
             moments: vec![Moments::default(); RUNS * pairs(rules).count()],
@@ -216,9 +221,10 @@ impl Simulation {
             let sample =
                 if is_sobol { means.fold(Moments::default(), Moments::merged) } else { all };
             let (value, error) = match overflow(i) - if i == j { 0.0 } else { overflow(j) } {
-                0.0 if report.tail_index[i].min(report.tail_index[j]).is_infinite() => {
-                    (all.mean, sample.standard_error())
-                }
+                0.0 if report.tail_index[i].min(report.tail_index[j]).is_infinite() => (
+                    all.mean,
+                    sample.standard_error().hypot(self.rounding[i].max(self.rounding[j])),
+                ),
                 0.0 => (all.mean, f64::INFINITY),
                 infinite => (infinite, f64::INFINITY),
             };

@@ -259,6 +259,11 @@ impl Experiment for Spiked {
         if self.needs_data { 0 } else { 1 + self.entries() + (1 + FUTURES) * self.model.dim }
     }
 
+    /// The predictive density is a ratio of two contour integrals.
+    fn rounding(&self, rule: &Rule) -> f64 {
+        if rule.is_bayes() { 1e-11 } else { f64::EPSILON * self.model.dim as f64 }
+    }
+
     fn losses(&self, draws: &mut Draws, count: usize, out: &mut [f64]) -> Result<Vec<usize>> {
         let (model, Design { truth, rules, .. }) = (&*self.model, &self.design);
         let (dim, points) = (model.dim, truth.points(draws, count)?);
@@ -268,8 +273,7 @@ impl Experiment for Spiked {
             draws.chi_squares(dof - (k / 2) as f64, column)
         })?;
         let offsets = if model.mean.is_none() { dim } else { 0 };
-        let futures =
-            if rules.iter().any(|rule| matches!(rule, Rule::Bayes(_))) { FUTURES * dim } else { 0 };
+        let futures = if rules.iter().any(Rule::is_bayes) { FUTURES * dim } else { 0 };
         let normals = by_replicate(offsets + futures, count, |_, column| {
             draws.normals(column);
             Ok(())

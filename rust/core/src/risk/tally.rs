@@ -52,6 +52,7 @@ fn power_sums<S: Simd, const N: usize>(
     let (mut sum, mut squares, mut values) = (zero, zero, [zero; N]);
     let whole = columns[0].len() / LANES;
     let vectors = columns.map(|column| &column.as_chunks::<LANES>().0[..whole]);
+    #[expect(clippy::needless_range_loop, reason = "adapters are not always inlined into a kernel")]
     for at in 0..whole {
         for k in 0..N {
             values[k] = V::load_array_ref(simd, &vectors[k][at]);
@@ -106,7 +107,8 @@ impl Extremes {
                 lanes &= lanes - 1;
             }
         });
-        found.extend(rest.iter().filter(|loss| loss.abs() > least).map(|loss| loss.abs().to_bits()));
+        found
+            .extend(rest.iter().filter(|loss| loss.abs() > least).map(|loss| loss.abs().to_bits()));
         found.retain(|&size| size != f64::INFINITY.to_bits());
         if found.is_empty() {
             return;

@@ -29,7 +29,8 @@ impl Shrinkage {
         let is_accurate = |(v, &distance): (&[f64], &f64)| {
             let fourth = (v[0] + v[4]) - 4.0 * (v[1] + v[3]) + 6.0 * v[2];
             let error = 3.0 / 128.0 * fourth.abs() - 4.0 * f64::EPSILON * (distance + v[2].abs());
-            error * (-0.5 * ((radius - distance).max(0.0) / sd).powi(2)).exp() < 1e-6 * sd / n.sqrt()
+            error * (-0.5 * ((radius - distance).max(0.0) / sd).powi(2)).exp()
+                < 1e-6 * sd / n.sqrt()
         };
         (upper - lower > 1e-9 * upper && moves.windows(5).zip(&knots[2..]).all(is_accurate))
             .then(|| Self(Cubics::through(lower, upper, &moves)))

@@ -10,7 +10,7 @@ use std::cell::Cell;
 
 pub use rules::{in_space, on_sphere};
 
-use super::{Design, Estimator, Experiment, Truth};
+use super::{Design, Estimator, Experiment, Rule, Truth};
 use crate::closed_form::{Location, Radial};
 use crate::numerics::draws::Draws;
 use crate::numerics::simd::*;
@@ -150,6 +150,13 @@ impl<R: Radial> Experiment for OnLine<R> {
 
     fn axes(&self) -> usize {
         3 + if self.radius.is_some() { 2 } else { self.location.dim }
+    }
+
+    /// A plug-in's loss is a sum of squares. A log density has terms that grow with every coordinate.
+    fn rounding(&self, rule: &Rule) -> f64 {
+        let Location { dim, variance } = self.location;
+        let size = dim as f64 * (2.0 + self.n[0].ln() + variance.ln().abs());
+        if rule.is_bayes() { f64::EPSILON * size } else { 0.0 }
     }
 
     fn losses(&self, draws: &mut Draws, count: usize, out: &mut [f64]) -> Result<Vec<usize>> {

@@ -83,7 +83,7 @@ impl Linear {
             if !rule.is_equivariant() {
                 written.extend(match rule {
                     Rule::Custom(estimator) => Some((number, Written::Custom(estimator.clone()))),
-                    _ => shifter.map(|shifter| (number, Written::Shifted(shifter))),
+                    _ => shifter.map(|shifter| (number, Written::Shifted(shifter.into()))),
                 });
                 return Ok(vec![]);
             }

@@ -12,7 +12,7 @@ use crate::risk::{Design, Estimator, if_defined};
 
 pub enum Written {
     Custom(Estimator),
-    Shifted(Shifter),
+    Shifted(Box<Shifter>),
 }
 
 /// The model at its true point.
