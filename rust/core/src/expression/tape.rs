@@ -5,16 +5,18 @@
 //! other, and when the points are few, several rows share a pass over the instructions.
 
 mod compile;
+mod execute;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use super::columns::Columns;
 use super::function::Function;
 use super::graph::{Expr, Graph};
-use super::operation::{Binary, Unary};
 use crate::numerics::simd::*;
 use crate::{Result, vectorized};
+use execute::{Instruction, execute};
 
 /// Vectors in a register. Sixteen amortise the dispatch, and thirty such registers fit in L1.
 const WIDTH: usize = 16;
@@ -32,36 +34,6 @@ struct Register {
     kind: Kind,
 }
 
-#[derive(Clone, Copy)]
-enum Operation {
-    Unary(Unary),
-    Binary(Binary),
-    Select,
-    /// a b + c, a b - c and c - a b.
-    MulAdd,
-    MulSub,
-    SubMul,
-    /// (a + b) + c, (a b) c, (a + b) c, (a - b) c, a b / c and c / (a + b). They save a store.
-    AddAdd,
-    MulMul,
-    AddMul,
-    DifferenceMul,
-    MulDiv,
-    OverSum,
-    /// Like the first three, with [`Binary::Absorb`] for the product, and then a - b absorbed with c.
-    AbsorbAdd,
-    AbsorbSub,
-    SubAbsorb,
-    DifferenceAbsorb,
-}
-
-#[derive(Clone, Copy)]
-struct Instruction {
-    operation: Operation,
-    target: u32,
-    operands: [Register; 3],
-}
-
 pub struct Tape {
     constants: Vec<(u32, f64)>,
     /// The inputs that are used, by their column, for points and for rows.
@@ -72,51 +44,6 @@ pub struct Tape {
     stages: [Vec<Instruction>; 3],
     outputs: Vec<Register>,
     vectors: usize,
-}
-
-/// A view of `count` items, each a list of numbers.
-#[derive(Clone, Copy)]
-pub struct Columns<'a> {
-    values: &'a [f64],
-    count: usize,
-    item_stride: usize,
-    column_stride: usize,
-}
-
-impl<'a> Columns<'a> {
-    /// Items stored one after another, each `width` long.
-    pub fn by_item(values: &'a [f64], width: usize) -> Self {
-        Self { values, count: values.len() / width, item_stride: width, column_stride: 1 }
-    }
-
-    /// Columns stored one after another, each `count` long.
-    pub fn by_column(values: &'a [f64], count: usize) -> Self {
-        Self { values, count, item_stride: 1, column_stride: count }
-    }
-
-    /// A single item, which may be empty.
-    pub fn one(values: &'a [f64]) -> Self {
-        Self::by_column(values, 1)
-    }
-
-    pub fn count(&self) -> usize {
-        self.count
-    }
-
-    pub fn get(&self, item: usize, column: usize) -> f64 {
-        self.values[item * self.item_stride + column * self.column_stride]
-    }
-
-    /// The same items without their first columns.
-    pub fn skipping(&self, columns: usize) -> Self {
-        Self { values: &self.values[columns * self.column_stride..], ..*self }
-    }
-
-    /// The items in this range.
-    pub fn slice(&self, items: Range<usize>) -> Self {
-        let start = (items.start * self.item_stride).min(self.values.len());
-        Self { values: &self.values[start..], count: items.len(), ..*self }
-    }
 }
 
 /// The outputs for a run of points and a run of rows.
@@ -166,23 +93,6 @@ const fn position(kind: Kind, row: usize, vector: usize, vectors: usize) -> usiz
     let by_row = if kind & POINT == 0 { 1 } else { vectors };
     (kind & POINT) as usize * vector + (kind & ROW != 0) as usize * by_row * row
 }
-
-/// The numbers that an operand may be read from. Any offset of one byte falls within them, so the
-/// innermost loops need no check. The scratch space is padded by as much.
-const WINDOW: usize = 256 + LANES;
-
-/// By the number of vectors of points and the kind of an operand: its offset, in numbers, at each
-/// step of a loop over a register of both.
-static OFFSETS: [[[u8; WIDTH]; 4]; WIDTH] = {
-    let (mut table, mut index) = ([[[0; WIDTH]; 4]; WIDTH], 0);
-    while index < 4 * WIDTH * WIDTH {
-        let (vectors, kind, step) = (index / (4 * WIDTH) + 1, index / WIDTH % 4, index % WIDTH);
-        table[vectors - 1][kind][step] =
-            (LANES * position(kind as Kind, step / vectors, step % vectors, vectors)) as u8;
-        index += 1;
-    }
-    table
-};
 
 thread_local! {
     /// Spare scratch spaces. There can be several, since a visitor may run another tape.
@@ -315,88 +225,6 @@ impl Tape {
     /// The outputs at one point and one row.
     pub fn at(&self, point: &[f64], row: &[f64]) -> Vec<f64> {
         self.columns(Columns::one(point), row)
-    }
-}
-
-/// Runs one stage over `rows` by `vectors` vectors.
-fn execute(stage: &[Instruction], registers: &mut [[f64; LANES]], rows: usize, vectors: usize) {
-    if stage.is_empty() {
-        return;
-    }
-    let (count, offsets) = ((rows * vectors).min(WIDTH), &OFFSETS[vectors - 1]);
-    vectorized!(simd => for instruction in stage {
-        combine(simd, instruction, Cell::from_mut(registers.as_flattened_mut()).as_slice_of_cells(), offsets, count);
-        if let Operation::Unary(operation) = instruction.operation {
-            operation.apply(registers[instruction.target as usize..][..count].as_flattened_mut());
-        }
-    });
-}
-
-#[inline(always)]
-fn read<S: Simd>(simd: S, window: &[Cell<f64>; WINDOW], offset: u8) -> V<S> {
-    let mut lanes = [0.0; LANES];
-    for lane in 0..LANES {
-        lanes[lane] = window[usize::from(offset) + lane].get();
-    }
-    V::load_array(simd, lanes)
-}
-
-/// Runs one instruction, whose target may be among its operands. A unary operation works in place,
-/// so its operand is only moved there.
-#[inline(always)]
-fn combine<S: Simd>(
-    simd: S,
-    instruction: &Instruction,
-    numbers: &[Cell<f64>],
-    offsets: &[[u8; WIDTH]; 4],
-    count: usize,
-) {
-    let window = |start: u32| {
-        numbers[LANES * start as usize..].first_chunk::<WINDOW>().expect("registers are padded")
-    };
-    let target = &window(instruction.target).as_chunks::<LANES>().0[..count];
-    macro_rules! each {
-        ($($name:ident = $k:literal),* => $value:expr) => {{
-            $(let $name = instruction.operands[$k];
-            let $name = (window($name.start), &offsets[usize::from($name.kind & BOTH)][..count]);)*
-            for (i, slot) in target.iter().enumerate() {
-                $(let $name = read(simd, $name.0, $name.1[i]);)*
-                let value = $value.to_array();
-                for lane in 0..LANES {
-                    slot[lane].set(value[lane]);
-                }
-            }
-        }};
-    }
-    macro_rules! binary {
-        ($operation:expr, $($name:ident),*) => {
-            match $operation {
-                $(Binary::$name => each!(a = 0, b = 1 => Binary::$name.kernel(a, b)),)*
-            }
-        };
-    }
-    match instruction.operation {
-        Operation::Binary(operation) => {
-            binary!(operation, Add, Sub, Mul, Div, Absorb, Atan2, Less, LessEqual, Equal)
-        }
-        Operation::Select => each!(a = 0, b = 1, c = 2 => a.simd_eq(0.0).select(c, b)),
-        Operation::MulAdd => each!(a = 0, b = 1, c = 2 => a.mul_add(b, c)),
-        Operation::MulSub => each!(a = 0, b = 1, c = 2 => a.mul_sub(b, c)),
-        Operation::SubMul => each!(a = 0, b = 1, c = 2 => (-a).mul_add(b, c)),
-        Operation::AddAdd => each!(a = 0, b = 1, c = 2 => a + b + c),
-        Operation::MulMul => each!(a = 0, b = 1, c = 2 => a * b * c),
-        Operation::AddMul => each!(a = 0, b = 1, c = 2 => (a + b) * c),
-        Operation::DifferenceMul => each!(a = 0, b = 1, c = 2 => (a - b) * c),
-        Operation::MulDiv => each!(a = 0, b = 1, c = 2 => a * b / c),
-        Operation::OverSum => each!(a = 0, b = 1, c = 2 => c / (a + b)),
-        Operation::AbsorbAdd => each!(a = 0, b = 1, c = 2 => Binary::Absorb.kernel(a, b) + c),
-        Operation::AbsorbSub => each!(a = 0, b = 1, c = 2 => Binary::Absorb.kernel(a, b) - c),
-        Operation::SubAbsorb => each!(a = 0, b = 1, c = 2 => c - Binary::Absorb.kernel(a, b)),
-        Operation::DifferenceAbsorb => {
-            each!(a = 0, b = 1, c = 2 => Binary::Absorb.kernel(a - b, c))
-        }
-        Operation::Unary(_) if instruction.operands[0].start == instruction.target => {}
-        Operation::Unary(_) => each!(a = 0 => a),
     }
 }
 

@@ -106,7 +106,7 @@ const LADDER: [f64; 16] =
 const LONGEST_MOVE: f64 = 20.0;
 
 /// Scratch space, which for a few axes needs no allocation.
-type Numbers = SmallVec<[f64; 4]>;
+pub(super) type Numbers = SmallVec<[f64; 4]>;
 pub(super) type Indices = SmallVec<[usize; 4]>;
 
 /// A peak at zero that is narrower than this is a pole.

@@ -3,6 +3,7 @@
 //! Every line finds its own peaks, starting from those of its neighbours. So the nodes follow curved
 //! ridges and funnels that no fixed grid would resolve.
 
+mod nest;
 mod peak;
 mod slice;
 
@@ -12,8 +13,9 @@ use super::survey::Survey;
 use super::table::{Group, Nodes, Table};
 use super::tabulated::Tabulated;
 use crate::{Result, fail};
+use nest::Nest;
 use peak::Peak;
-use slice::{Integrated, Nest, Slice};
+use slice::{Integrated, Slice};
 
 pub const MAX_QUADRATURE_DIM: usize = 4;
 

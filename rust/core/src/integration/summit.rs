@@ -3,7 +3,7 @@
 use super::climb::{Climb, Mode};
 use super::log_density::{LogDensity, Scale, usable, values_at};
 use super::nested::MAX_QUADRATURE_DIM;
-use super::tails::noise;
+use super::noise::noise;
 use crate::{Result, fail};
 
 /// A coordinate this large on a logarithmic axis is within 1e-9 of the end, or beyond 1e9.

@@ -5,7 +5,8 @@ use super::design::{axis_grid, local_peaks, spread_points};
 use super::line::vertex;
 use super::log_density::{LogDensity, Scale, usable, values_at};
 use super::nested::MAX_QUADRATURE_DIM;
-use super::tails::{Tail, noise};
+use super::noise::noise;
+use super::tails::Tail;
 use crate::{Result, fail};
 
 /// A mode this far below the best, in log mass, is not integrated.

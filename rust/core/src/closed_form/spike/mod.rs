@@ -47,18 +47,6 @@ pub struct Spike<'a> {
     pub mean: &'a [f64],
 }
 
-/// The value in `cell`, made if need be. An interruption is not kept.
-fn remembered<T>(cell: &OnceLock<Result<T>>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
-    let kept = match cell.get() {
-        Some(kept) => kept,
-        None => match make() {
-            Err(Error::Interrupted) => return Err(Error::Interrupted),
-            made => cell.get_or_init(|| made),
-        },
-    };
-    kept.as_ref().map_err(Error::clone)
-}
-
 impl SpikedCovariance {
     pub fn new(dim: usize, noise: Option<f64>, mean: Option<Vec<f64>>) -> Result<Self> {
         require!(dim >= 2, "dim must be at least 2, not {dim}");

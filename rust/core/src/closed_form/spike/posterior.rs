@@ -2,20 +2,20 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::SpikedCovariance;
 use super::marginal::{Marginal, Node, Powers, has_moment};
 use super::predictive::Predictive;
 use super::prior::{StrengthPrior, is_integrable};
 use super::scatter::Scatter;
 use super::series::{self, Sums};
 use super::spectrum::Spectrum;
-use super::{SpikedCovariance, remembered};
 use crate::closed_form::FactoredNormal;
 use crate::closed_form::peaks::{LEAST_TAIL, summit};
 use crate::closed_form::vectors::*;
 use crate::integration::Tabulated;
 use crate::interface::*;
 use crate::numerics::elementary::largest;
-use crate::{Result, fail, require};
+use crate::{Result, cached, fail, require};
 
 /// The furthest that a row may lie from the mean, squared and over the noise variance.
 pub(super) const FURTHEST: f64 = 1e120;
@@ -138,7 +138,7 @@ impl SpikePosterior {
 
     /// The log of the marginal density's integral, and its error.
     pub(super) fn integral(&self) -> Result<(f64, f64)> {
-        remembered(&self.integral, || {
+        cached(&self.integral, || {
             let mut marginal = self.marginal();
             Ok((marginal.tabulate(1.0)?.log_mass, marginal.tolerance))
         })
@@ -146,7 +146,7 @@ impl SpikePosterior {
     }
 
     pub(super) fn table(&self) -> Result<&Tabulated> {
-        remembered(&self.table, || self.marginal().tabulate(LEAST_TAIL))
+        cached(&self.table, || self.marginal().tabulate(LEAST_TAIL))
     }
 
     /// Fails unless these moments exist. `what` needs them.
@@ -223,7 +223,7 @@ impl SpikePosterior {
                 axes: self.axes.clone(),
             }))
         };
-        remembered(&self.extended, make).cloned()
+        cached(&self.extended, make).cloned()
     }
 
     pub(super) fn strength_mean(&self) -> Result<f64> {
@@ -341,7 +341,7 @@ impl SpikePosterior {
         let strength = self.strength_quantile(level)?;
         let mut noise = self.unit;
         if self.model.noise.is_none() {
-            let precision = remembered(&self.precision, || self.marginal().tabulate_precision())?;
+            let precision = cached(&self.precision, || self.marginal().tabulate_precision())?;
             noise *= (-precision.quantile(level.above, level.below)).exp();
         }
         let (direction, mean): (Vec<f64>, Vec<f64>) =

@@ -8,7 +8,7 @@ use crate::expression::{Columns, Tape};
 use crate::integration::Tabulated;
 use crate::interface::{Callback, Prior};
 use crate::numerics::roots;
-use crate::{Result, fail, require};
+use crate::{Result, cached, fail, require};
 
 /// The range of the coordinate, which is a logarithm or a logit of the strength.
 pub const WINDOW: Window = Window::Line(340.0);
@@ -263,7 +263,7 @@ impl StrengthPrior {
                  use a proper prior, such as the default"
             );
         }
-        super::remembered(&self.log_mass, || Ok(self.tabulated(1.0)?.log_mass)).copied()
+        super::cached(&self.log_mass, || Ok(self.tabulated(1.0)?.log_mass)).copied()
     }
 
     /// The distribution of the coordinate, if the prior is proper.

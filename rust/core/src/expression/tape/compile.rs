@@ -1,6 +1,7 @@
 //! From a function to a tape: stages, fused operations and registers.
 
-use super::{Instruction, Kind, Operation, POINT, ROW, Register, Tape, WIDTH, WINDOW};
+use super::execute::{Instruction, Operation, WINDOW};
+use super::{Kind, POINT, ROW, Register, Tape, WIDTH};
 use crate::expression::function::Function;
 use crate::expression::graph::Node;
 use crate::expression::operation::Binary;

@@ -1,23 +1,20 @@
 //! One line of a nested integral: its peaks, the rules that cover them, and the lines inside it.
 
 mod neighbours;
+mod values;
 
 use std::rc::Rc;
 
 use smallvec::{SmallVec, smallvec};
 
+use super::MAX_QUADRATURE_DIM as DIM;
+use super::nest::Nest;
 use super::peak::Peak;
-use super::{Accuracy, MAX_QUADRATURE_DIM as DIM};
-use crate::integration::line::{Allowance, Fit, Line, Node, Outcome, Trapezoid};
-use crate::integration::log_density::{Axis, LogDensity, Scale, usable};
+use crate::Result;
+use crate::integration::line::{Fit, Line, Node, Outcome, Trapezoid};
+use crate::integration::log_density::Scale;
 use crate::integration::panel::{self, Goal, Panel, Refined, WEIGHTS};
 use crate::integration::rule::Rule;
-use crate::integration::survey::Survey;
-use crate::integration::tails::noise;
-use crate::numerics::threads;
-use crate::{Result, fail};
-
-const MOST_EVALUATIONS: usize = 40_000_000;
 
 type Peaks = SmallVec<[Peak; 1]>;
 type Rules = SmallVec<[Trapezoid<Inner>; 1]>;
@@ -38,67 +35,6 @@ pub(super) struct Integrated {
     noise: f64,
     /// The highest first.
     peaks: Peaks,
-}
-
-/// What all the lines of one integral share.
-pub(super) struct Nest<'a> {
-    density: &'a dyn LogDensity,
-    order: &'a [usize],
-    accuracy: Accuracy,
-    floor: f64,
-    /// For each level and side, the last position at which the density is evaluated. Past it a power
-    /// law is extended, with this slope if the survey has set one.
-    ends: [[(f64, Option<f64>); 2]; DIM],
-    /// Lines with a smaller term than the largest are allowed errors that grow as this power.
-    leniency: f64,
-    /// The largest term so far at each level, as a share of the whole integral.
-    log_tops: [f64; DIM],
-    /// The coordinates of the lines outside the present one.
-    outer: [f64; DIM],
-    pub evaluations: usize,
-    buffer: Vec<f64>,
-}
-
-impl<'a> Nest<'a> {
-    pub fn new(
-        density: &'a dyn LogDensity,
-        order: &'a [usize],
-        accuracy: Accuracy,
-        survey: &Survey,
-    ) -> Self {
-        let mut ends = [[(0.0, None); 2]; DIM];
-        for (ends, &axis) in ends.iter_mut().zip(order) {
-            let limit = density.axes()[axis].limit();
-            *ends = [(-limit, None), (limit, None)];
-            for tail in survey.tails.iter().filter(|tail| tail.axis == axis) {
-                if let Some((position, slope)) = tail.spoiled_from(density.axes()) {
-                    ends[usize::from(tail.upward)] = (position, Some(slope));
-                }
-            }
-        }
-        let leniency = 0.55 / (1.0 + 0.2 * accuracy.margin.max(0.0));
-        Self {
-            density,
-            order,
-            accuracy,
-            floor: survey.floor,
-            ends,
-            leniency,
-            log_tops: [f64::NEG_INFINITY; DIM],
-            outer: [0.0; DIM],
-            evaluations: 0,
-            buffer: Vec::new(),
-        }
-    }
-
-    /// The share of the largest term at which the heaviest line stops.
-    pub fn log_cut(&self) -> f64 {
-        self.accuracy.tolerance.ln() - 7.0 - self.accuracy.margin
-    }
-
-    fn axis(&self, level: usize) -> &'a Axis {
-        &self.density.axes()[self.order[level]]
-    }
 }
 
 pub(super) struct Slice<'n, 'a> {
@@ -146,55 +82,6 @@ impl<'n, 'a> Slice<'n, 'a> {
 
     fn inner_levels(&self) -> std::ops::Range<usize> {
         self.level + 1..self.nest.order.len()
-    }
-
-    /// Integrates the line inside a node.
-    fn descend(&mut self, node: &mut Node<Inner>, x: f64) -> Result<()> {
-        let seeds = self.expected(x);
-        self.nest.outer[self.level] = x;
-        let line =
-            Slice::new(self.nest, self.level + 1, self.log_weight + node.weight.ln(), &seeds)
-                .integrate()?;
-        node.value = line.log_mass;
-        node.kept = line.log_mass.is_finite().then(|| Rc::new(line));
-        if let Some(line) = &node.kept {
-            let at = self.visited.partition_point(|(position, _)| *position < x);
-            if self.visited.get(at).is_some_and(|(position, _)| *position == x) {
-                self.visited.remove(at);
-            }
-            self.visited.insert(at, (x, line.clone()));
-        }
-        Ok(())
-    }
-
-    /// Evaluates nodes, with those past an end of the axis moved back to it.
-    fn evaluate_within(&mut self, nodes: &mut [Node<Inner>]) -> Result<()> {
-        let (count, [(lowest, _), (highest, _)]) = (nodes.len(), self.nest.ends[self.level]);
-        if count == 0 || !self.inner_levels().is_empty() {
-            return nodes
-                .iter_mut()
-                .try_for_each(|node| self.descend(node, node.x.max(lowest).min(highest)));
-        }
-        let nest = &mut *self.nest;
-        if (nest.evaluations + count) >> 12 != nest.evaluations >> 12 {
-            threads::checkpoint()?;
-        }
-        nest.evaluations += count;
-        if nest.evaluations > MOST_EVALUATIONS {
-            fail!(
-                Convergence,
-                "quadrature did not converge in {MOST_EVALUATIONS} evaluations; raise rtol, or pass method=\"qmc\""
-            );
-        }
-        nest.buffer.resize((nest.order.len() + 1) * count, 0.0);
-        let (points, values) = nest.buffer.split_at_mut(nest.order.len() * count);
-        (0..self.level)
-            .for_each(|level| points[nest.order[level] * count..][..count].fill(nest.outer[level]));
-        let own = &mut points[nest.order[self.level] * count..][..count];
-        own.iter_mut().zip(&*nodes).for_each(|(x, node)| *x = node.x.max(lowest).min(highest));
-        nest.density.evaluate(points, values)?;
-        nodes.iter_mut().zip(values).for_each(|(node, value)| node.value = usable(*value));
-        Ok(())
     }
 
     /// A rule for each peak that an earlier rule does not already resolve.
@@ -411,70 +298,5 @@ impl<'n, 'a> Slice<'n, 'a> {
         }
         let most_panels = if self.inner_levels().is_empty() { 4000 } else { 400 } + 8 * rules.len();
         self.panels(&rules, Goal { tolerance, least_share, most_panels })
-    }
-}
-
-impl Line for Slice<'_, '_> {
-    type Kept = Inner;
-
-    fn block(&self) -> usize {
-        if self.inner_levels().is_empty() { 8 } else { 1 }
-    }
-
-    fn is_smooth(&self) -> bool {
-        !self.nest.density.has_breaks()
-    }
-
-    fn window(&self) -> (f64, f64) {
-        self.window
-    }
-
-    fn evaluate(&mut self, nodes: &mut [Node<Inner>]) -> Result<()> {
-        self.evaluate_within(nodes)?;
-        let [(lowest, _), (highest, _)] = self.nest.ends[self.level];
-        for node in nodes
-            .iter_mut()
-            .filter(|node| (node.x < lowest || node.x > highest) && node.value.is_finite())
-        {
-            let (side, end) = if node.x > highest { (1, highest) } else { (0, lowest) };
-            if self.end_slopes[side].is_none() {
-                let mut inside = [Node {
-                    x: end - 30f64.copysign(end),
-                    weight: node.weight,
-                    value: 0.0,
-                    kept: None,
-                }];
-                self.evaluate_within(&mut inside)?;
-                self.end_slopes[side] = Some(((node.value - inside[0].value) / 30.0).min(0.0));
-            }
-            node.value += self.end_slopes[side].unwrap_or(0.0) * (node.x - end).abs();
-        }
-        Ok(())
-    }
-
-    fn noise(&self, peak: &Node<Inner>, width: f64) -> Result<f64> {
-        let Nest { density, order, outer, floor, .. } = &*self.nest;
-        if !self.inner_levels().is_empty() {
-            return Ok(peak.kept.as_ref().map_or(0.0, |inner| inner.noise));
-        }
-        let (mut x, mut step, own) = ([0.0; DIM], [0.0; DIM], order[self.level]);
-        order.iter().zip(outer).for_each(|(&axis, &outer)| x[axis] = outer);
-        (x[own], step[own]) = (peak.x, width);
-        // The rounding at the mode is already in the tolerance.
-        noise(*density, &x[..order.len()], &step[..order.len()])
-            .map(|own| if own > 2.0 * floor { own } else { 0.0 })
-    }
-
-    fn allowance(&self, log_term: f64) -> Allowance {
-        let nest = &*self.nest;
-        let shortfall = (nest.log_tops[self.level] - self.log_weight - log_term).max(0.0);
-        // The share of the tolerance that each level may use. The rest is room for other integrands.
-        let share = 0.003;
-        let error = (share * nest.accuracy.tolerance).max(0.25 * nest.floor)
-            * (nest.leniency * shortfall).exp();
-        Allowance {
-            error: error.min(0.05),
-            log_cut: (nest.log_cut() + 0.9 * shortfall).min((0.02 * error.min(0.05)).ln()),
-        }
     }
 }
