@@ -371,3 +371,13 @@ def test_draws_of_one_parameter_follow_the_posterior():
     draws = model.posterior([0, 0, 1]).sample(200_000, rng=0)[:, 0]
     assert stats.kstest(draws, stats.gamma(1.5, scale=1 / 3).cdf).pvalue > 0.01
     assert len(np.unique(draws)) == len(draws)
+
+
+@pytest.mark.parametrize("level", [0.2, 0.95, 0.998])
+def test_quantiles_by_importance_sampling_leave_their_stated_tails(level):
+    counts = np.array([0, 1, 3, 9, 20, 2, 5])
+    model = cx.CurvedFamily(f.Categorical(7), lambda p: {"p": p}, {"p": cx.Simplex(7)})
+    lower, upper = model.posterior(np.arange(7), weights=counts).interval(level)
+    exact, tail = stats.beta(counts + 0.5, counts.sum() - counts + 3), (1 - level) / 2
+    allowed = min(1e-2 * np.sqrt(tail), tail / 5)
+    np.testing.assert_allclose([exact.cdf(lower), exact.sf(upper)], tail, 0, allowed)

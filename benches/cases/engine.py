@@ -75,6 +75,13 @@ def cases():
         target=2.5,
         error=lambda: error(model.posterior(x).eta_mean, x),
     )
+    one = model.statistic(x)
+    yield Case(
+        "The same, given the statistic as the peer is",
+        lambda: model.posterior(one).eta_mean,
+        {"NumPy grid": lambda: grid(mean, square, 10)},
+        target=2.5,
+    )
     means, squares = data.mean(axis=1), np.mean(data**2, axis=1)
     statistic = model.statistic(data, batch=True)
     yield Case(

@@ -1,19 +1,19 @@
 //! What a numerical posterior says of the parameters themselves.
 
+mod marginals;
+
 use std::f64::consts::TAU;
 use std::sync::{Arc, OnceLock};
 
+use self::marginals::{Law, Marginal};
 use crate::integration::{
     self, Accuracy, Features, Integral, LogDensity, LogFunction, MAX_QUADRATURE_DIM, Mode, Scheme,
-    Summit, Survey, Table, Tabulated, Tilted, find_modes,
+    Summit, Survey, Table, Tilted, find_modes,
 };
-use crate::interface::{Method, Options, Probability};
-use crate::numerics::{small, threads};
+use crate::interface::{Method, Options};
+use crate::numerics::small;
 use crate::space::{Charted, Domain, Placed, Space};
 use crate::{Result, cached, fail, require};
-
-/// Marginal distributions are kept with their tails accurate down to this mass.
-const KEPT_TAIL: f64 = 4e-3;
 
 /// The tables that predictions share: a rough one to search on, the posterior's own, and finer ones.
 pub const RUNGS: usize = 4;
@@ -25,19 +25,6 @@ pub struct ParameterPosterior {
     mean: OnceLock<Result<Vec<f64>>>,
     marginals: OnceLock<Result<Vec<Marginal>>>,
     tables: [OnceLock<Result<Option<Table>>>; RUNGS],
-}
-
-/// The distribution of one entry of the flat vector, as that of an axis of some chart.
-struct Marginal {
-    charted: Arc<Charted>,
-    axis: usize,
-    law: Law,
-}
-
-enum Law {
-    Tabulated(Tabulated),
-    /// Increasing values, each with the mass up to it.
-    Sampled(Vec<(f64, f64)>),
 }
 
 impl ParameterPosterior {
@@ -305,132 +292,12 @@ impl ParameterPosterior {
         posterior_mode(&self.charted, density, self.integral.survey.main_modes())
     }
 
-    fn marginals(&self, density: &dyn LogDensity, least_tail: f64) -> Result<Vec<Marginal>> {
-        let mut centres = vec![0.0; density.dim()];
-        for ((placed, period), direction) in self.angles().iter().zip(self.directions(density)?) {
-            centres[placed.axis] = if direction.is_nan() {
-                placed.domain.bounds().0 + 0.5 * period
-            } else {
-                placed.domain.wrap(direction)
-            };
-        }
-        let entries: Vec<(usize, Placed, usize)> = self
-            .space()
-            .placed()
-            .enumerate()
-            .flat_map(|(index, placed)| (0..placed.domain.width()).map(move |k| (index, placed, k)))
-            .collect();
-        let tolerance = self.integral.tolerance;
-        let one = |entry: usize| {
-            let (index, Placed { domain, axis, .. }, first) = entries[entry];
-            // Only the entry that is broken off a simplex first has an axis to itself.
-            let mut charted = self.charted.clone();
-            if first > 0 {
-                let mut space = self.space().clone();
-                space.domains[index] = Domain::Simplex { size: domain.width(), first };
-                charted = Arc::new(Charted::new(space)?);
-            }
-            let law = match self.integral.scheme {
-                Scheme::Quadrature if first == 0 => Law::Tabulated(integration::marginal(
-                    density,
-                    &self.integral.survey,
-                    tolerance,
-                    axis,
-                    centres[axis],
-                    least_tail,
-                )?),
-                Scheme::Quadrature => {
-                    let (density, survey) = self.recharted(density, &charted)?;
-                    Law::Tabulated(integration::marginal(
-                        &density, &survey, tolerance, axis, 0.0, least_tail,
-                    )?)
-                }
-                _ => Law::Sampled(self.sampled(entry, axis, domain, centres[axis])?),
-            };
-            Ok(Marginal { charted, axis, law })
-        };
-        threads::map(entries.len(), one)
-    }
-
-    /// The distribution of one entry among the nodes, thinned to a few thousand quantiles.
-    fn sampled(
-        &self,
-        entry: usize,
-        axis: usize,
-        domain: Domain,
-        centre: f64,
-    ) -> Result<Vec<(f64, f64)>> {
-        let runs = self.integral.table.map_runs(|points, weights| {
-            let count = weights.len();
-            let values: Vec<f64> = match domain {
-                Domain::Simplex { .. } => self.charted.columns(points).0[entry * count..][..count]
-                    .iter()
-                    .map(|p| (p / (1.0 - p)).ln())
-                    .collect(),
-                _ => points[axis * count..][..count]
-                    .iter()
-                    .map(|&x| centre + self.charted.axes[axis].offset(centre, x))
-                    .collect(),
-            };
-            Ok(values.into_iter().zip(weights.iter().copied()).collect::<Vec<_>>())
-        })?;
-        let mut nodes = runs.concat();
-        nodes.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-        let (mut below, mut kept) = (0.0, Vec::<(f64, f64)>::new());
-        for (value, weight) in nodes {
-            let level = below + 0.5 * weight;
-            if kept
-                .last()
-                .is_none_or(|last| level - last.1 > 2e-3 * level.min(1.0 - level).max(0.0))
-            {
-                kept.push((value, level));
-            }
-            below += weight;
-        }
-        Ok(kept)
-    }
-
-    /// Each entry's quantile. Those of an angle run on from its mean, so that intervals are in order.
-    pub fn quantile(&self, density: &dyn LogDensity, level: Probability) -> Result<Vec<f64>> {
-        let (tail, deeper) = (level.below.min(level.above), OnceLock::new());
-        let marginals = cached(if tail < KEPT_TAIL { &deeper } else { &self.marginals }, || {
-            self.marginals(density, tail.min(KEPT_TAIL))
-        })?;
-        let quantile = |(entry, marginal): (usize, &Marginal)| {
-            let mut x = vec![0.0; density.dim()];
-            x[marginal.axis] = match &marginal.law {
-                Law::Tabulated(table) => table.quantile(level.below, level.above),
-                Law::Sampled(nodes) => {
-                    let after = nodes.partition_point(|node| node.1 < level.below);
-                    let (Some(a), Some(b)) = (nodes[..after].last(), nodes.get(after)) else {
-                        fail!(
-                            Convergence,
-                            "a tail of {tail:.0e} lies beyond the points of this method; use a lower level"
-                        );
-                    };
-                    a.0 + (b.0 - a.0) * (level.below - a.1) / (b.1 - a.1)
-                }
-            };
-            let is_angle = matches!(
-                marginal.charted.axes[marginal.axis].scale,
-                integration::Scale::Periodic(_)
-            );
-            Ok(if is_angle && tail < 0.5 {
-                x[marginal.axis]
-            } else {
-                marginal.charted.point(&x)[entry]
-            })
-        };
-        marginals.iter().enumerate().map(quantile).collect()
-    }
-
     /// Draws on the axes, one axis after another.
     pub fn draw(&self, density: &dyn LogDensity, seed: u64, count: usize) -> Result<Vec<f64>> {
         let Integral { survey, table, scheme, .. } = &self.integral;
         if density.dim() == 1
             && *scheme == Scheme::Quadrature
-            && let Law::Tabulated(law) =
-                &cached(&self.marginals, || self.marginals(density, KEPT_TAIL))?[0].law
+            && let Law::Tabulated(law) = &self.kept_marginals(density)?[0].law
         {
             let (mut draws, limit) = (vec![0.0; count], density.axes()[0].limit());
             law.draw(seed, &mut draws)?;

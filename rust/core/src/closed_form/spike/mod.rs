@@ -15,7 +15,7 @@ pub mod series;
 pub mod spectrum;
 
 use std::f64::consts::TAU;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 pub use eigen::tridiagonal_spectrum;
 pub use posterior::SpikePosterior;
@@ -28,7 +28,7 @@ use super::peaks::TOLERANCE;
 use super::vectors::*;
 use super::{FactoredNormal, require_exact};
 use crate::interface::*;
-use crate::{Error, Result, fail, require};
+use crate::{Result, fail, require};
 
 /// The flat parameter vector is the strength and the direction, then the noise and the mean where
 /// those are unknown.

@@ -263,7 +263,7 @@ impl StrengthPrior {
                  use a proper prior, such as the default"
             );
         }
-        super::cached(&self.log_mass, || Ok(self.tabulated(1.0)?.log_mass)).copied()
+        cached(&self.log_mass, || Ok(self.tabulated(1.0)?.log_mass)).copied()
     }
 
     /// The distribution of the coordinate, if the prior is proper.
