@@ -122,7 +122,7 @@ def main():
     circle(figures["circle"][1])
     plane_spike(spikes[0])
     larger_spike(5, [100, 200, 400, 800, 1600], 2**14, spikes[1])
-    larger_spike(80, [320, 640, 1280, 2560, 5120], 2**11, spikes[2])
+    larger_spike(80, [320, 640, 1280, 2560], 2**12, spikes[2])
     stein(priors[0])
     bayes_risks(priors[1])
     for name, (figure, _) in figures.items():
