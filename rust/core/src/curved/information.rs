@@ -10,8 +10,6 @@ use crate::numerics::elementary::ln;
 use crate::numerics::simd::*;
 use crate::{Result, vectorized};
 
-type Lanes = [f64; LANES];
-
 /// A pivot this far below its column's norm, in squares, is mostly rounding.
 pub(crate) const TRUSTED: f64 = 1e-23;
 

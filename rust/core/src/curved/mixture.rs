@@ -11,8 +11,6 @@ use crate::numerics::special::StudentKernel;
 use crate::numerics::threads;
 use crate::{Result, vectorized};
 
-type Lanes = [f64; LANES];
-
 /// A tail or a density below this is close to underflow, and is not trusted.
 pub(super) const LEAST: f64 = 1e-200;
 /// Cases that a thread takes at a time, and those whose terms are in the cache together.

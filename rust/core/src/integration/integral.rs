@@ -29,6 +29,9 @@ impl Scheme {
     }
 }
 
+/// The first of some functions whose mean is infinite, with the tail that makes it so.
+type Divergence<'a> = Option<(usize, &'a Tail)>;
+
 #[derive(Clone)]
 pub struct Integral {
     pub survey: Survey,
@@ -89,6 +92,17 @@ impl Integral {
         log_factor: &Features,
         tightening: f64,
     ) -> Result<Option<(f64, Table)>> {
+        // Room to spare costs quadrature a few nodes, and sampling its square in points.
+        let tightening = if self.scheme == Scheme::Qmc { tightening.min(1.3) } else { tightening };
+        self.tilted_within(density, log_factor, self.tolerance / tightening)
+    }
+
+    fn tilted_within(
+        &self,
+        density: &dyn LogDensity,
+        log_factor: &Features,
+        tolerance: f64,
+    ) -> Result<Option<(f64, Table)>> {
         let tilted = Tilted { base: density, log_factor };
         let hints = self
             .survey
@@ -97,7 +111,7 @@ impl Integral {
             .take(64)
             .map(|mode| Mode { value: f64::NEG_INFINITY, ..mode.clone() });
         let Some(survey) = Survey::new(&tilted, hints.collect())? else { return Ok(None) };
-        let accuracy = Accuracy { tolerance: self.tolerance / tightening, margin: 3.0 };
+        let accuracy = Accuracy { tolerance, margin: 3.0 };
         let table = Self::new(&tilted, survey, self.scheme, accuracy)?.table;
         Ok(Some((
             table.log_mass - self.table.log_mass,
@@ -105,13 +119,8 @@ impl Integral {
         )))
     }
 
-    /// The value of each function at the main mode, and the first whose mean is infinite, with the
-    /// tail that makes it so.
-    pub fn origins(
-        &self,
-        width: usize,
-        features: &Features,
-    ) -> Result<(Vec<f64>, Option<(usize, &Tail)>)> {
+    /// The value of each function at the main mode, and whether any has no mean.
+    pub fn origins(&self, width: usize, features: &Features) -> Result<(Vec<f64>, Divergence<'_>)> {
         let tails = || {
             self.survey
                 .tails
@@ -252,7 +261,7 @@ impl Integral {
             } else {
                 0.15 * 25f64.powi(attempt)
             };
-            let table = match self.tilted(density, &envelope, tightening) {
+            let table = match self.tilted_within(density, &envelope, self.tolerance / tightening) {
                 Err(Error::Improper(_)) | Ok(None) => {
                     fail!(Undefined, "{} does not exist: the tails are too heavy", name(first))
                 }

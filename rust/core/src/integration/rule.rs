@@ -3,9 +3,6 @@
 use super::panel::{NULL_RULES, PANEL_NODES};
 use crate::numerics::simd::*;
 
-/// One number for each of several integrands.
-pub type Lanes = [f64; LANES];
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Rule {
     /// Equal steps in some variable. It is `open` if it stops where the density became negligible,

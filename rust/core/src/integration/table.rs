@@ -8,7 +8,7 @@ use std::sync::Arc;
 pub use reweighting::{Tilt, Tilts};
 
 use super::qmc::Generated;
-use super::rule::{Lanes, Reduced, Rule};
+use super::rule::{Reduced, Rule};
 use crate::numerics::elementary::exp_shifted;
 use crate::numerics::simd::*;
 use crate::numerics::threads;

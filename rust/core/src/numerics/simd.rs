@@ -16,6 +16,9 @@ pub const LANES: usize = 8;
 /// A vector of [`LANES`] doubles.
 pub type V<S> = f64x8<S>;
 
+/// The same in memory.
+pub type Lanes = [f64; LANES];
+
 /// The best instruction set of this CPU, or the baseline if `CURVEXP_SIMD=baseline`.
 pub fn level() -> Level {
     static LEVEL: LazyLock<Level> = LazyLock::new(|| match std::env::var("CURVEXP_SIMD") {
@@ -61,10 +64,9 @@ pub fn store<S: Simd>(vector: V<S>, out: &mut [f64]) {
     match out.first_chunk_mut() {
         Some(chunk) => vector.store_array(chunk),
         None => {
-            let values = vector.to_array();
-            for lane in 0..LANES - 1 {
+            for (lane, &value) in vector.to_array()[..LANES - 1].iter().enumerate() {
                 if let Some(slot) = out.get_mut(lane) {
-                    *slot = values[lane];
+                    *slot = value;
                 }
             }
         }

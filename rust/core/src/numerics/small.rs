@@ -87,15 +87,23 @@ pub fn transposed(matrix: &[f64], rows: usize) -> Vec<f64> {
     out
 }
 
+/// The inner product of two slices of one length, which is a multiple of [`LANES`].
+#[inline(always)]
+pub fn padded_dot<S: Simd>(simd: S, a: &[f64], b: &[f64]) -> f64 {
+    let (a, b) = (a.as_chunks().0, b[..a.len()].as_chunks().0);
+    let mut sums = [V::splat(simd, 0.0); 2];
+    for i in 0..a.len().min(b.len()) {
+        // Two sums take turns, which hides the latency of the addition.
+        let (a, b) = (V::load_array_ref(simd, &a[i]), V::load_array_ref(simd, &b[i]));
+        sums = [sums[1], a.mul_add(b, sums[0])];
+    }
+    (sums[0] + sums[1]).reduce_sum()
+}
+
 /// [`dot`] for vectors long enough to repay SIMD.
 pub fn long_dot(a: &[f64], b: &[f64]) -> f64 {
-    crate::vectorized!(simd => {
-        let mut sum = V::splat(simd, 0.0);
-        for first in (0..a.len()).step_by(LANES) {
-            sum = load(simd, &a[first..], 0.0).mul_add(load(simd, &b[first..], 0.0), sum);
-        }
-        sum.reduce_sum()
-    })
+    let whole = a.len() / LANES * LANES;
+    crate::vectorized!(simd => padded_dot(simd, &a[..whole], b)) + dot(&a[whole..], &b[whole..])
 }
 
 /// The sum of a vector that is long enough to repay SIMD.

@@ -1,26 +1,8 @@
 //! Upper triangular factors: QR of rows that stream past, and Cholesky of semidefinite matrices.
 
 use super::simd::*;
+use super::small::{dot, padded_dot};
 use crate::vectorized;
-
-/// The inner product of two slices of one length, which is a multiple of [`LANES`].
-#[inline(always)]
-pub fn padded_dot<S: Simd>(simd: S, a: &[f64], b: &[f64]) -> f64 {
-    let (a, b) = (a.as_chunks().0, b[..a.len()].as_chunks().0);
-    let mut sums = [V::splat(simd, 0.0); 2];
-    for i in 0..a.len().min(b.len()) {
-        // Two sums take turns, which hides the latency of the addition.
-        let (a, b) = (V::load_array_ref(simd, &a[i]), V::load_array_ref(simd, &b[i]));
-        sums = [sums[1], a.mul_add(b, sums[0])];
-    }
-    (sums[0] + sums[1]).reduce_sum()
-}
-
-/// The inner product of two short slices.
-#[inline]
-pub fn dot(a: &[f64], b: &[f64]) -> f64 {
-    (0..a.len().min(b.len())).map(|i| a[i] * b[i]).sum()
-}
 
 /// The Euclidean length, in any units.
 pub fn length(values: &[f64]) -> f64 {

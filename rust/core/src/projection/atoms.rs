@@ -5,8 +5,9 @@ use fearless_simd::f64x4;
 use super::solver::{Moments, Tiltable};
 use crate::numerics::elementary::{exp, exp_shifted};
 use crate::numerics::simd::*;
+use crate::numerics::small::dot;
+use crate::numerics::small::padded_dot;
 use crate::numerics::threads;
-use crate::numerics::triangle::{dot, padded_dot};
 use crate::{Result, vectorized};
 
 /// Atoms that are transposed at a time. Twenty columns of them fit in the first-level cache.

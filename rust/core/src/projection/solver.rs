@@ -11,7 +11,7 @@
 use super::progress::Progress;
 use super::step::Step;
 use super::target::{Interval, Target, out_of_reach};
-use crate::numerics::triangle::dot;
+use crate::numerics::small::dot;
 use crate::{Error, Result, fail, require};
 
 /// A moment is met when it is this close, relative to the root mean square of its h.

@@ -15,9 +15,10 @@ use super::student::Student;
 use crate::numerics::elementary::{exp, expm1, ln};
 use crate::numerics::random;
 use crate::numerics::simd::*;
+use crate::numerics::small::dot;
 use crate::numerics::sobol::Sobol;
 use crate::numerics::special::normal_quantile;
-use crate::numerics::triangle::{Triangle, dot, length};
+use crate::numerics::triangle::{Triangle, length};
 use crate::{Result, require, vectorized};
 
 /// The axes that are sampled with heavy tails.

@@ -2,8 +2,9 @@
 
 use super::Design;
 use crate::numerics::simd::*;
+use crate::numerics::small::dot;
 use crate::numerics::threads;
-use crate::numerics::triangle::{Triangle, dot, length};
+use crate::numerics::triangle::{Triangle, length};
 use crate::{Error, Result, require, vectorized};
 
 /// A column is a combination of others if what is left of it is below this share of their sizes.

@@ -9,7 +9,8 @@ use super::posterior::ScalePrior;
 use super::student::{Student, Students};
 use super::summary::Summary;
 use crate::interface::{Bayes, Data, Densities, Density, Model, Prior, Statistic};
-use crate::numerics::triangle::{Triangle, dot, length};
+use crate::numerics::small::dot;
+use crate::numerics::triangle::{Triangle, length};
 use crate::{Error, Result, require};
 
 /// y ~ N(z . coef, sigma^2). With lags, the likelihood is conditional on a series' first values.

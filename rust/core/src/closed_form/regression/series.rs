@@ -2,8 +2,8 @@
 
 use super::{Design, LinearModel};
 use crate::numerics::random::{self, Rng};
+use crate::numerics::small::dot;
 use crate::numerics::threads;
-use crate::numerics::triangle::dot;
 use crate::{Result, require};
 
 impl Design {

@@ -5,8 +5,9 @@ use std::ops::Range;
 use super::Design;
 use crate::interface::{Data, Statistic};
 use crate::numerics::simd::LANES;
+use crate::numerics::small::dot;
 use crate::numerics::threads;
-use crate::numerics::triangle::{Triangle, dot};
+use crate::numerics::triangle::Triangle;
 use crate::{Result, require};
 
 /// Rows that are reflected at a time. A few dozen columns of them fit in the first-level cache.

@@ -1,8 +1,7 @@
 //! One table for many cases, such as data sets or new observations, with a case in each lane.
 
-use super::{Expectation, Features, Partial, Table};
+use super::{Expectation, Features, Nodes, Partial, Table};
 use crate::expression::{Block, Columns, Tape};
-use crate::integration::rule::Lanes;
 use crate::numerics::elementary::{exp_weight, ln};
 use crate::numerics::simd::*;
 use crate::numerics::threads;
@@ -46,15 +45,17 @@ fn term<S: Simd>(log: V<S>) -> Lanes {
     exp_weight(log.simd_gt(-700.0).select(log.min(600.0), splat(log, -700.0))).to_array()
 }
 
-/// The log of a reweighted mass, and its absolute error.
-#[inline(always)]
-fn log_mass<S: Simd>([mass, _, error]: [V<S>; 3]) -> [V<S>; 2] {
-    let log = ln(mass);
-    // A likelihood can sharpen the integrand in a way that a moment does not, so it gets a margin.
-    [log, log.abs().simd_lt(500.0).select(error * 4.0 / mass, splat(log, f64::INFINITY))]
-}
-
 impl Table {
+    /// The log of a reweighted mass, and its absolute error.
+    #[inline(always)]
+    fn log_mass<S: Simd>(&self, [mass, _, error]: [V<S>; 3]) -> [V<S>; 2] {
+        // A likelihood can sharpen the integrand in a way that a moment does not, so the estimate
+        // of a quadrature rule gets a margin. That of replicates holds for any integrand.
+        let (log, margin) =
+            (ln(mass), if matches!(self.nodes, Nodes::Stored(_)) { 4.0 } else { 1.0 });
+        [log, log.abs().simd_lt(500.0).select(error * margin / mass, splat(log, f64::INFINITY))]
+    }
+
     /// The most cases to take at a time, since each keeps its sums for every group of nodes.
     pub fn capacity(&self, sums: usize) -> usize {
         ((1 << 21) / (self.levels[0].len() * sums)).next_multiple_of(LANES).clamp(LANES, 1024)
@@ -106,7 +107,7 @@ impl Table {
                 }
             }
             vectorized!(simd => for (vector, out) in out.chunks_mut(LANES).enumerate() {
-                let [log, error] = log_mass(self.total(simd, &partials[vector]));
+                let [log, error] = self.log_mass(self.total(simd, &partials[vector]));
                 for (lane, (out, shift)) in out.iter_mut().zip(&shifts[vector * LANES..]).enumerate() {
                     let error = if shift.is_finite() { error[lane] } else { f64::INFINITY };
                     *out = Expectation { mean: shift + log[lane], spread: 1.0, error };
@@ -229,7 +230,7 @@ impl Table {
                 unit = 1.0 / sum;
             }
             let pair = if k < masses {
-                log_mass([sum, size, error])
+                self.log_mass([sum, size, error])
             } else {
                 let mean = sum.mul_add(unit, origins[k - masses]);
                 let beyond_rounding = error * unit - mean.abs() * (4.0 * f64::EPSILON);
