@@ -156,6 +156,20 @@ def test_the_mean_curve():
     )
 
 
+@pytest.mark.parametrize("rows", [4, 8])
+def test_a_mean_curve_with_heavy_tails(rows):
+    model = cx.ConditionalFamily(
+        f.Normal(),
+        lambda t, a, b, s: {"mean": a + b * t, "sd": s},
+        {"a": REAL, "b": REAL, "s": POSITIVE},
+    )
+    t, y, new = np.arange(rows), np.resize(Y, rows), np.array([0.0, 1.0, 9.0])
+    exact = cx.NormalRegression(2).posterior(y, given=np.vander(t, 2))
+    post = model.posterior(y, given=t)
+    lower = post.mean_curve(given=new).ppf(0.025)
+    assert_close(exact.mean_curve(given=np.vander(new, 2)).cdf(lower), np.full(3, 0.025), 1e-3)
+
+
 def test_a_skewed_mean_curve():
     counts = cx.ConditionalFamily(f.Poisson(), lambda t, b: {"rate": b**t}, {"b": POSITIVE})
     curve = counts.posterior([1, 0, 2], given=np.ones(3)).mean_curve(given=[1.0, 8.0])

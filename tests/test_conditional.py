@@ -215,6 +215,15 @@ def test_data_that_settle_nothing(y, z, cause):
             model.posterior(y, given=z, prior=prior)
 
 
+def test_a_proper_prior_settles_collinear_covariates():
+    model = cx.ConditionalFamily(f.Normal(var=1), lambda z, b: {"mean": z @ b}, {"b": cx.Vector(2)})
+    z = np.column_stack([T, 2 * T])
+    post = model.posterior(Y, given=z, prior=lambda b: -0.5e-6 * (b @ b))
+    np.testing.assert_allclose(post.u_cov, np.linalg.inv(z.T @ z + 1e-6 * np.eye(2)), 1e-6)
+    with pytest.raises(cx.ImproperPosteriorError, match="collinear"):
+        model.posterior(Y, given=z, prior=cx.priors.Flat())
+
+
 @pytest.mark.parametrize("data", [[0.0], [2.5], [1e9] * 3])
 def test_a_normal_sample_without_spread_has_no_mle(data):
     with pytest.raises(cx.UndefinedEstimateError, match="does not exist"):

@@ -178,6 +178,9 @@ def kl_divergence(p: Density, q: Density) -> Any:
     It is in closed form within a family and between normals. Otherwise it is a sum or an integral,
     good to 1e-8 for up to 4 columns and to 1e-3 beyond. If ``p`` or ``q`` holds many densities, the
     other holds as many or just one, and the result has their shape.
+
+    Raises ``ConvergenceError`` if more than the tolerance of ``p`` lies beyond what doubles hold.
+    A gamma predictive from a handful of values, with its shape unknown, has such mass near zero.
     """
     if not (isinstance(p, Density) and isinstance(q, Density)):
         raise TypeError("p and q must be densities, such as model.density(u) or post.predictive()")

@@ -168,7 +168,7 @@ impl CollapsedPosterior {
 
     fn covariance(&self, spelling: Spelling) -> Result<Vec<f64>> {
         let (space, entry) = (&self.bayes.model.space, self.noise.entry);
-        let (mean, width) = (self.noise_mean(spelling)?, space.width());
+        let (mean, width) = (self.estimate(Estimate::Mean)?[entry], space.width());
         let noise = |points: &[f64], out: &mut [f64]| self.conditional_means(spelling, points, out);
         let mut found = self
             .others

@@ -11,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::curve::Curve;
 use super::integrated::Integrated;
+use crate::inference::RUNGS;
 use crate::integration::{Accuracy, Integral, Scheme, Table};
 use crate::interface::{Densities, Density, EachDensity, Prediction, Probability, Support};
 use crate::{Result, cached, fail, require};
@@ -40,8 +41,8 @@ struct Shared {
     posterior: Arc<dyn Integrated>,
     /// The absolute error of a probability.
     tolerance: f64,
-    /// The posterior's own nodes, with how many of the first are the heaviest.
-    own: OnceLock<Result<(Nodes, usize)>>,
+    /// The nodes of each of the posterior's tables, with how many of the first are the heaviest.
+    own: [OnceLock<Result<Option<(Nodes, usize)>>>; RUNGS],
     /// Ever larger sets of quasi-Monte Carlo points.
     rungs: [OnceLock<Result<(Table, Nodes)>>; 8],
 }
@@ -49,8 +50,8 @@ struct Shared {
 pub(super) struct MeanCurve {
     shared: Arc<Shared>,
     given: Vec<f64>,
-    /// From the posterior's own nodes, if they are those of a quadrature.
-    series: OnceLock<Result<Option<Series>>>,
+    /// From each of the posterior's tables.
+    series: [OnceLock<Result<Series>>; RUNGS],
 }
 
 impl Shared {
@@ -58,9 +59,12 @@ impl Shared {
         Curve { posterior: &*self.posterior }
     }
 
-    fn own(&self) -> Result<&(Nodes, usize)> {
-        cached(&self.own, || {
-            let table = &self.posterior.integral().table;
+    fn own(&self, rung: usize) -> Result<Option<&(Nodes, usize)>> {
+        let make = || {
+            let posterior = &self.posterior;
+            let Some(table) = posterior.parts().2.table(&*posterior.log_density()?, rung)? else {
+                return Ok(None);
+            };
             let (points, weights) =
                 (table.points(0..table.count()), table.weights(0..table.count()));
             let mut order: Vec<usize> = (0..weights.len()).collect();
@@ -76,11 +80,11 @@ impl Shared {
             let kept = &order[..needed(NEGLIGIBLE)];
             let picked = |values: &[f64]| kept.iter().map(|&node| values[node]).collect::<Vec<_>>();
             let points: Vec<f64> = points.chunks(weights.len()).flat_map(picked).collect();
-            Ok((
-                Nodes { weights: picked(&weights), parameters: self.curve().parameters(&points) },
-                needed(1.0 - BULK),
-            ))
-        })
+            let nodes =
+                Nodes { weights: picked(&weights), parameters: self.curve().parameters(&points) };
+            Ok(Some((nodes, needed(1.0 - BULK))))
+        };
+        cached(&self.own[rung], make).map(Option::as_ref)
     }
 
     fn rung(&self, rung: usize) -> Result<&(Table, Nodes)> {
@@ -135,7 +139,7 @@ impl MeanCurve {
         let shared = Arc::new(Shared {
             posterior,
             tolerance,
-            own: OnceLock::new(),
+            own: Default::default(),
             rungs: Default::default(),
         });
         EachDensity::for_rows(given, rows, |row| {
@@ -146,7 +150,7 @@ impl MeanCurve {
             Ok(Arc::new(Self {
                 shared: shared.clone(),
                 given: row.to_vec(),
-                series: OnceLock::new(),
+                series: Default::default(),
             }))
         })
     }
@@ -161,23 +165,29 @@ impl MeanCurve {
         Ok(model.compiled.family.support(&member)[0].bounds().1)
     }
 
-    /// The series from the posterior's own nodes, if it has no more than this error.
+    /// A series from the posterior's own tables, with no more than this error. Finer tables resolve
+    /// heavy tails but not an edge, and with more than two axes they cost more than counting does.
     fn series(&self, allowed: f64) -> Result<Option<&Series>> {
-        let Integral { scheme, survey, table, .. } = self.shared.posterior.integral();
-        let make = || {
-            let is_comb = survey
-                .log_masses
-                .get(MOST_MODES)
-                .is_some_and(|mass| *mass > survey.log_masses[0] - 10.0);
-            if *scheme != Scheme::Quadrature || is_comb {
-                return Ok(None);
+        let (model, _, parameters) = self.shared.posterior.parts();
+        let Integral { scheme, survey, table, .. } = &parameters.integral;
+        let is_comb = survey
+            .log_masses
+            .get(MOST_MODES)
+            .is_some_and(|mass| *mass > survey.log_masses[0] - 10.0);
+        if *scheme != Scheme::Quadrature || is_comb {
+            return Ok(None);
+        }
+        for rung in 1..if model.has_breaks || table.dim() > 2 { 2 } else { RUNGS } {
+            let Some((nodes, heaviest)) = self.shared.own(rung)? else { break };
+            let series = cached(&self.series[rung], || {
+                let values = self.shared.curve().values(&nodes.parameters, &self.given)?;
+                Ok(Series::new(values, &nodes.weights, *heaviest, self.upper_end()?))
+            })?;
+            if series.error + table.error <= allowed {
+                return Ok(Some(series));
             }
-            let (nodes, heaviest) = self.shared.own()?;
-            let values = self.shared.curve().values(&nodes.parameters, &self.given)?;
-            Ok(Some(Series::new(values, &nodes.weights, *heaviest, self.upper_end()?)))
-        };
-        let series = cached(&self.series, make)?.as_ref();
-        Ok(series.filter(|series| series.error + table.error <= allowed))
+        }
+        Ok(None)
     }
 
     /// Tries ever more points, until `attempt` has an answer. It gets up to this many tries.

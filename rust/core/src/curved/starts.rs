@@ -1,15 +1,16 @@
 //! Peaks of the likelihood, as hints for the search of a posterior or for the MLE.
 
+use super::information::first_dependent;
 use super::model::Curved;
 use super::prior::{Kind, Prepared};
 use super::scoring::{Damping, Run, Score, Scoring};
 use super::statistic::Rows;
 use super::suggestions::suggestions;
 use super::target::Target;
-use crate::Result;
-use crate::integration::{LogDensity, Mode, axis_grid, local_peaks, spread_points};
+use crate::integration::{LogDensity, Mode, Scale, axis_grid, local_peaks, spread_points};
 use crate::numerics::simd::LANES;
 use crate::numerics::small;
+use crate::{Result, fail};
 
 /// Rows enough to tell good starts from bad ones.
 const MOST_ROWS: usize = 2000;
@@ -163,6 +164,16 @@ impl Starts<'_> {
         {
             self.model.check_identifiable(self.rows, &peak.x)?;
         }
+        if let (Kind::User(_), 1.., Some(peak)) =
+            (&self.prepared.kind, self.model.covariates, hints.first())
+            && self.is_on_level_line(&peak.x)?
+            && let Some(cause) = self.model.blindness(self.rows, &vec![1.0; peak.x.len()])?
+        {
+            fail!(
+                Improper,
+                "the posterior is improper: {cause}. Remove a parameter, or give a proper prior"
+            );
+        }
         if let Some(start) = start {
             hints.extend(self.local(start)?);
             hints.push(Mode::guess(
@@ -171,6 +182,32 @@ impl Starts<'_> {
             ));
         }
         Ok(hints)
+    }
+
+    /// Whether neither the likelihood nor the prior changes along some endless straight line through
+    /// `x`. Far out, rounding would hide that from a survey.
+    fn is_on_level_line(&self, x: &[f64]) -> Result<bool> {
+        let (scoring, dim) = (Scoring::new(self.model, self.prepared, true)?, x.len());
+        let Score { value, mut lower, .. } = scoring.at(self.rows, x).swap_remove(0);
+        scoring.left_out.into_iter().for_each(|axis| lower[axis * (dim + 1)] = 1.0);
+        let Some(last) = first_dependent(&lower, dim) else { return Ok(false) };
+        // The null vector of the metric, among the axes up to the first dependent one.
+        (last..dim).for_each(|k| lower[k * (dim + 1)] = 1.0);
+        let mut line: Vec<f64> = (0..dim).map(|k| f64::from(k == last)).collect();
+        small::solve_transposed(&lower, &mut line);
+        let along = |distance: f64| {
+            let moved = |(k, x): (usize, &f64)| {
+                x + distance * line[k] * f64::from(self.prepared.axes[k].scale == Scale::Linear)
+            };
+            x.iter().enumerate().map(moved).collect::<Vec<_>>()
+        };
+        let mut priors = [0.0; 2];
+        let ends = small::transposed(&[x, &along(1e60)].concat(), 2);
+        Target::new(self.model, self.prepared, self.rows, false)?.evaluate(&ends, &mut priors)?;
+        let far = scoring.at(self.rows, &along(1e4 * (1.0 + x[last].abs())))[0].value;
+        Ok(self.prepared.axes[last].scale == Scale::Linear
+            && priors[1] >= priors[0] - 1e-6
+            && (far - value).abs() < 1e-3 * scoring.unit(self.rows, value))
     }
 
     /// Says so if the noise is unknown and one of these peaks leaves no residuals but rounding.
