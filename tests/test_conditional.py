@@ -215,6 +215,28 @@ def test_data_that_settle_nothing(y, z, cause):
             model.posterior(y, given=z, prior=prior)
 
 
+@pytest.mark.parametrize(
+    ("family", "member"),
+    [
+        (f.Normal(var=0.3), lambda m: {"mean": m}),
+        (f.Poisson(), lambda m: {"rate": np.exp(m)}),
+        (f.Binomial(5), lambda m: {"logit": m}),
+        (f.Exponential(), lambda m: {"rate": np.exp(m)}),
+        (f.Gamma(), lambda m: {"shape": np.exp(m), "rate": 2}),
+        (f.Beta(), lambda m: {"a": np.exp(m), "b": 2}),
+        (f.VonMises(), lambda m: {"direction": np.tanh(m), "concentration": 3}),
+    ],
+)
+def test_replicates_are_pooled_exactly(family, member):
+    model = cx.ConditionalFamily(family, lambda z, b: member(b * z[0]), {"b": (-3, 3)})
+    t, weights = np.tile([-1, 0.5, 1], 4), np.arange(1, 13) / 5
+    same, distinct = np.column_stack([t, 0 * t]), np.column_stack([t, np.arange(12)])
+    y = model.sample(0.7, given=same, rng=0)
+    found, exact = (model.posterior(y, given=z, weights=weights) for z in (same, distinct))
+    for name in "u_mean", "u_cov", "eta_mean", "log_evidence":
+        np.testing.assert_allclose(getattr(found, name), getattr(exact, name), 1e-8)
+
+
 def test_a_proper_prior_settles_collinear_covariates():
     model = cx.ConditionalFamily(f.Normal(var=1), lambda z, b: {"mean": z @ b}, {"b": cx.Vector(2)})
     z = np.column_stack([T, 2 * T])

@@ -36,13 +36,16 @@ struct Nodes {
     parameters: Vec<f64>,
 }
 
+/// A table's nodes by falling weight, with how many of the first hold the bulk of it.
+type Ranked = (Nodes, usize);
+
 /// What the rows share.
 struct Shared {
     posterior: Arc<dyn Integrated>,
     /// The absolute error of a probability.
     tolerance: f64,
-    /// The nodes of each of the posterior's tables, with how many of the first are the heaviest.
-    own: [OnceLock<Result<Option<(Nodes, usize)>>>; RUNGS],
+    /// The nodes of each of the posterior's tables.
+    own: [OnceLock<Result<Option<Ranked>>>; RUNGS],
     /// Ever larger sets of quasi-Monte Carlo points.
     rungs: [OnceLock<Result<(Table, Nodes)>>; 8],
 }
@@ -59,7 +62,7 @@ impl Shared {
         Curve { posterior: &*self.posterior }
     }
 
-    fn own(&self, rung: usize) -> Result<Option<&(Nodes, usize)>> {
+    fn own(&self, rung: usize) -> Result<Option<&Ranked>> {
         let make = || {
             let posterior = &self.posterior;
             let Some(table) = posterior.parts().2.table(&*posterior.log_density()?, rung)? else {

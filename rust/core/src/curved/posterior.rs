@@ -76,7 +76,10 @@ impl CurvedBayes {
         accuracy: Accuracy,
     ) -> Result<CurvedPosterior> {
         let (model, prepared) = (&*self.model, &*self.prepared);
-        let target = Target::new(model, prepared, &rows, true)?;
+        // Where a summary is only means, pooling replicates changes the log likelihood by a constant.
+        let may_pool = model.covariates > 0 && model.compiled.sizes.spreads == 0;
+        let pooled = may_pool.then(|| rows.pooled(model.row_summary())).flatten();
+        let target = Target::new(model, prepared, pooled.as_ref().unwrap_or(&rows), true)?;
         let survey = Survey::new(&target, hints)
             .map_err(|error| self.explained(&rows, error))?
             .ok_or_else(|| model.why_nowhere(&rows))?;
@@ -88,7 +91,7 @@ impl CurvedBayes {
             model: self.model.clone(),
             prepared: self.prepared.clone(),
             statistic,
-            rows,
+            rows: pooled.unwrap_or(rows),
             stand_in: None,
             parameters,
         })
@@ -292,6 +295,17 @@ impl CurvedPosterior {
         Ok(small::transposed(&etas, model.compiled.sizes.statistic))
     }
 
+    /// What pooling the replicates took out of the log likelihood.
+    fn pooled_away(&self) -> Result<f64> {
+        let (all, centre) = (self.model.rows(&self.statistic), &self.integral().table.centre);
+        let (mut whole, mut pooled) = ([0.0], [0.0]);
+        if all.count() > self.rows.count() && self.stand_in.is_none() {
+            Target::new(&self.model, &self.prepared, &all, true)?.evaluate(centre, &mut whole)?;
+            self.target()?.evaluate(centre, &mut pooled)?;
+        }
+        Ok(whole[0] - pooled[0])
+    }
+
     /// The log of the prior's total mass.
     pub(super) fn log_prior_mass(&self) -> Result<f64> {
         let integrate = || {
@@ -347,7 +361,8 @@ impl Posterior for CurvedPosterior {
             Estimate::Quantile(level) => self.parameters.quantile(&self.target()?, level),
             Estimate::EtaMean => self.eta_mean(),
             Estimate::LogEvidence => {
-                Ok(vec![table.log_mass - self.log_prior_mass()? + self.statistic.known_log_base()?])
+                let log_mass = table.log_mass + self.pooled_away()?;
+                Ok(vec![log_mass - self.log_prior_mass()? + self.statistic.known_log_base()?])
             }
             Estimate::Error => Ok(vec![table.error]),
         }

@@ -38,6 +38,34 @@ impl Rows {
         &self.values[index * self.count()..][..self.count()]
     }
 
+    /// One row for each set with equal covariates, with its total weight and its mean `locations`.
+    /// There is nothing if all rows differ.
+    pub fn pooled(&self, locations: usize) -> Option<Self> {
+        let width = self.values.len() / self.count();
+        let given = |row: usize| (locations..width).map(move |k| self.column(k)[row].to_bits());
+        let mut order: Vec<usize> = (0..self.count()).collect();
+        order.sort_by(|&a, &b| given(a).cmp(given(b)));
+        let sets: Vec<&[usize]> = order.chunk_by(|&a, &b| given(a).eq(given(b))).collect();
+        if sets.len() == self.count() {
+            return None;
+        }
+        let weights: Vec<f64> =
+            sets.iter().map(|set| set.iter().map(|&row| self.weights[row]).sum()).collect();
+        let mut values = Vec::with_capacity(width * sets.len());
+        for column in self.values.chunks(self.count()) {
+            values.extend(sets.iter().zip(&weights).map(|(set, weight)| {
+                // Measured from the least, so that equal values give exactly their own mean.
+                let (least, most) = set.iter().fold((f64::MAX, f64::MIN), |(least, most), &row| {
+                    (least.min(column[row]), most.max(column[row]))
+                });
+                let sum: f64 =
+                    set.iter().map(|&row| self.weights[row] * (column[row] - least)).sum();
+                (least + sum / weight).min(most)
+            }));
+        }
+        Some(Self { weights, total: self.total, values })
+    }
+
     /// About `count` rows from all parts of the data, with the same total weight.
     pub fn thinned(&self, count: usize) -> Self {
         let picks: Vec<usize> = (0..count)
