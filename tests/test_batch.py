@@ -61,6 +61,20 @@ def test_every_family_shares_nodes_and_climbs(family, embedding):
     assert_close(model.mle(x, batch=True).u, [model.mle(row).u for row in x], 1e-8)
 
 
+def test_the_better_of_two_modes_with_several_parameters():
+    """Two samples with one mean and their own variances. The profile in that mean is exact."""
+    model = cx.CurvedFamily(
+        f.Product(f.Normal(), f.Normal()),
+        lambda mu, a, b: [{"mean": mu, "sd": a}, {"mean": mu, "sd": b}],
+        {"mu": models.REAL, "a": POSITIVE, "b": POSITIVE},
+    )
+    x = model.density([0, 1, 1]).sample((3000, 5), rng=0)
+    means, variances = x.mean(axis=1)[..., None], x.var(axis=1)[..., None]
+    mu = means[:, :1] + np.diff(means, axis=1) * np.linspace(0, 1, 201)
+    profile = -2.5 * np.log(2 * np.pi * np.e * (variances + (mu - means) ** 2)).sum(axis=1)
+    assert np.all(model.mle(x, batch=True).log_likelihood > profile.max(axis=1) - 1e-9)
+
+
 @pytest.mark.parametrize(("make", "u"), [(models.circle, 3), (models.spike2, [2, 3])])
 def test_circular_means(make, u):
     model = make()

@@ -68,8 +68,9 @@ impl Fitter {
         let width = cases.model.space.width();
         let mut found = vec![f64::NAN; cases.count * width];
         let (mut pending, mut values): (Vec<usize>, _) = ((0..cases.count).collect(), Vec::new());
-        for (scan, thorough) in [(&self.scans[0], false), (&self.scans[self.scans.len() - 1], true)]
-        {
+        // With several axes a scan is too sparse to show every peak, so only the thorough try will do.
+        let tries = [(&self.scans[0], false), (&self.scans[self.scans.len() - 1], true)];
+        for &(scan, thorough) in &tries[usize::from(self.charted.axes.len() > 1)..] {
             for part in std::mem::take(&mut pending).chunks(PART) {
                 let (entries, is_sure) =
                     self.attempt(&cases.select(part), scan, thorough, &mut values)?;

@@ -140,7 +140,7 @@ impl Scan {
     }
 
     /// The climbs to make, as cases and their points, and each case's best value. If it is `thorough`,
-    /// every point within one of that is a rival.
+    /// every point within one of that is a rival, or with several axes every point within reach.
     pub fn launch(
         &self,
         cases: &Cases,
@@ -153,7 +153,12 @@ impl Scan {
         let mut runs: Vec<usize> = (0..count).collect();
         let mut starts: Vec<usize> = best.iter().map(|&point| point as usize).collect();
         // A peak with four times the expected information falls by this over half the spacing.
-        let (slack, reach) = (if thorough { 1.0 } else { 0.5 * SPACING * SPACING }, self.reach);
+        let slack = match (thorough, self.points[0].len()) {
+            (false, _) => 0.5 * SPACING * SPACING,
+            (true, 1) => 1.0,
+            _ => self.reach,
+        };
+        let reach = self.reach;
         let mut bars = vec![0.0; count];
         vectorized!(simd => for (point, neighbours) in self.neighbours.iter().enumerate() {
             let of = |point: usize| &values[point * count..][..count];
