@@ -3,7 +3,7 @@
 use super::information::{Direction, first_dependent, whitened_jacobian};
 use super::model::Curved;
 use super::scoring::{Score, Scoring, score};
-use super::starts::Starts;
+use super::starts::{MOST_ROWS, Starts};
 use super::statistic::Rows;
 use super::target::Target;
 use crate::expression::Columns;
@@ -99,7 +99,9 @@ impl Curved {
         };
         let target =
             LogFunction { axes: prepared.axes.clone(), has_breaks: target.has_breaks(), function };
-        if start.is_none() {
+        // Scans cost a pass over the rows for each point. With many rows, a smooth curve's peaks are
+        // left to the climbs from many starts.
+        if start.is_none() && (peaks.is_empty() || rows.count() <= MOST_ROWS || !self.is_plain()) {
             peaks = find_modes(&target, peaks)?;
         }
         let rough = peaks.into_iter().next().ok_or_else(|| self.why_nowhere(&rows))?;

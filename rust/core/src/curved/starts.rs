@@ -13,7 +13,7 @@ use crate::numerics::small;
 use crate::{Result, fail};
 
 /// Rows enough to tell good starts from bad ones.
-const MOST_ROWS: usize = 2000;
+pub(super) const MOST_ROWS: usize = 2000;
 
 /// The ways of damping a search from a given start. The earliest wins a tie, so the most cautious,
 /// which stays nearest to the start, come first.

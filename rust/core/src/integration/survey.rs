@@ -183,7 +183,9 @@ impl<'a> Search<'a> {
     /// Scans the whole of an axis. One that oscillates is refined until no new peaks appear.
     fn scan_axis(&mut self, x: &[f64], axis: usize) -> Result<()> {
         let kind = &self.density.axes()[axis];
-        let finest = if matches!(kind.scale, Scale::Periodic(_)) { 6 } else { 10 };
+        let is_thorough =
+            x.len() <= MAX_QUADRATURE_DIM && !matches!(kind.scale, Scale::Periodic(_));
+        let finest = if is_thorough { 10 } else { 6 };
         let mut peaks = 0;
         for refinement in (0..=finest).step_by(2) {
             let positions = axis_grid(kind, refinement);
@@ -317,6 +319,13 @@ impl<'a> Search<'a> {
         for (k, axis) in axes.iter().enumerate().filter(|(_, axis)| axis.limit().is_finite()) {
             for upward in [true, false] {
                 let escaped = if upward { best.x[k] } else { -best.x[k] } > 0.9 * axis.limit();
+                if escaped && best.spread(k) < 1.0 && best.x[k].abs() < 0.97 * axis.limit() {
+                    fail!(
+                        Convergence,
+                        "the posterior of {} lies beyond magnitudes of 1e-58 to 1e58, which are the limits; rescale it",
+                        axis.name
+                    );
+                }
                 let tail =
                     if escaped { None } else { Some(Tail::follow(self.density, best, k, upward)?) };
                 match tail.filter(|tail| !tail.diverges(&[])) {
