@@ -193,8 +193,85 @@ def test_an_entry_that_outgrows_the_density_is_only_an_upper_bound():
 
 
 def test_a_statistic_without_spread_has_no_posterior():
-    with pytest.raises(cx.CurvexpError):
-        CAUCHY.posterior([0.3])
+    for estimate in (CAUCHY.posterior, CAUCHY.mle):
+        with pytest.raises(cx.InfeasibleError, match="point mass"):
+            estimate([0.3])
+
+
+@pytest.mark.parametrize("x", [[1, 2], [-1, -2]])
+def test_data_in_one_open_bin_have_no_posterior(x):
+    model = location(normal, cx.Bins([0]), LINE)
+    with pytest.raises(cx.ImproperPosteriorError, match=r"goes to -?inf"):
+        model.posterior(x)
+    assert model.posterior(x, prior={"theta": stats.norm()}).u_mean * x[0] > 0
+
+
+@pytest.mark.parametrize("unit", [1e-15, 1e-6, 1e5, 1e15])
+def test_units_do_not_matter(unit):
+    params, x = {"mean": LINE, "sd": POSITIVE}, np.array([3.1, 5.2, 4.7, 12, 7.8, 26, 1.5, 6.4])
+    model = cx.CompressedModel(normal, params, LINE, lambda y: [y, y**2])
+    assert_close(model.divergence([-3 * unit, 3 * unit], [0, unit]), 4 - np.log(3), 1e-11)
+    assert_close(model.mle(x * unit).u / unit, [x.mean(), x.std()], 1e-7)
+    scale = cx.CompressedModel(lambda y, sd: normal(y, 0, sd), {"sd": POSITIVE}, LINE, np.square)
+    exact = np.sqrt(x @ x / stats.chi2(8).isf([0.05, 0.95]))
+    assert_close(np.ravel(scale.posterior(x * unit).interval(0.9)) / unit, exact, 1e-8)
+    wide = location(lambda y, t: laplace(y / t, 0) - np.log(t), np.square, POSITIVE)
+    with pytest.raises(ValueError, match="cannot be tilted"):
+        wide.divergence([3 * unit], unit)
+    short = cx.CompressedModel(uniform, {"t": POSITIVE}, POSITIVE, lambda y: [y, y**2])
+    assert short.divergence(x * unit, unit) == np.inf
+
+
+@pytest.mark.parametrize("n", [2, 4, 20])
+def test_a_pareto_index_whose_members_reach_past_the_doubles(n):
+    model = cx.CompressedModel(
+        lambda y, a: np.log(a) - (a + 1) * np.log(y), {"a": POSITIVE}, (1, np.inf), np.log
+    )
+    x = stats.pareto(1.16).rvs(n, random_state=0)
+    post, exact = model.posterior(x), stats.gamma(n, scale=1 / np.log(x).sum())
+    assert_close(post.u_mean, exact.mean(), 1e-8)
+    assert_close(np.ravel(post.interval(0.9)), exact.interval(0.9), 1e-8)
+    assert_close(model.density(0.01).sf([2, 1e200]), [2**-0.01, 0.01], 1e-10)
+    with pytest.raises(cx.UndefinedEstimateError, match="mean"):
+        model.density(0.4).mean()
+
+
+@pytest.mark.parametrize(("shape", "n"), [(1, 3), (0.5, 5), (0.3, 20), (0.02, 10)])
+def test_a_gamma_shape_whose_members_reach_past_the_doubles(shape, n):
+    params = {"a": POSITIVE}
+    model = cx.CompressedModel(
+        lambda y, a: (a - 1) * np.log(y) - y - special.gammaln(a), params, POSITIVE, np.log
+    )
+    exact = cx.CurvedFamily(cx.families.Gamma(), lambda a: {"shape": a, "rate": 1.0}, params)
+    x = stats.gamma(shape).rvs(n, random_state=0)
+    found, expected = model.posterior(x), exact.posterior(x)
+    assert_close(found.u_mean, expected.u_mean, 1e-8)
+    assert_close(found.interval(), expected.interval(), 1e-8)
+    assert_close(found.predictive().cdf([0.1, 2]), expected.predictive().cdf([0.1, 2]), 1e-8)
+
+
+@pytest.mark.parametrize("u", [10, 20, 45])
+def test_a_narrow_component_far_from_the_parameters(u):
+    def logpdf(y, u):
+        return np.logaddexp(np.log(0.9) + normal(y, 0), np.log(0.1) + normal(y, 2 * u, 0.1))
+
+    assert_close(location(logpdf, np.tanh, POSITIVE).density(u).mean(), 0.2 * u, 1e-10)
+
+
+def test_an_entry_that_outgrows_the_density_both_ways_cannot_be_tilted():
+    for logpdf, box in [
+        (cauchy, (1, 2)),
+        (cauchy, (-1, 1)),
+        (cauchy, (1, None)),
+        (student, (1, 2)),
+    ]:
+        with pytest.raises(ValueError, match="cannot be tilted"):
+            location(logpdf, lambda y: y).divergence(cx.Bounds(*box), 0)
+    assert location(student, lambda y: y).divergence(cx.Bounds(1, 2), 1.5) == 0
+    cubic = location(normal, lambda y: [y, y**2, y**3])
+    with pytest.raises(ValueError, match=r"cannot be tilted.*entry 2"):
+        cubic.divergence([-1, 0, 0.2, 2], 0)
+    assert_close(cubic.divergence(cx.Bounds([1, 2, 0], [1, 2, 9]), 0), 0.5, 1e-11)
 
 
 def test_two_parameters():

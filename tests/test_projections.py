@@ -161,6 +161,24 @@ def test_consistent_sets_of_every_shape():
     assert COUNTS.consistent_set(cx.Bounds(0, None)).tolist() == [[0, np.inf]]
 
 
+@pytest.mark.parametrize("size", [1e-200, 1e-30, 1e21, 1e200])
+def test_consistent_sets_of_any_size(size):
+    assert_close(COUNTS.consistent_set(cx.Bounds(size, 2 * size)) / size, [[1, 2]], 1e-12)
+    box = cx.Bounds([-2 * size, 1], [-size, 1])
+    assert_close(SLOPE.consistent_set(box) / size, [[-2, -1]], 1e-12)
+
+
+def test_a_box_that_only_a_point_mass_meets():
+    boxes = [NILE.statistic(cx.Bounds([y], [y])) for y in (2, 0.1, 0, -3e4)]
+    for box in [*boxes, cx.Bounds([2, 1], [3, 4], n=5), cx.Bounds([-3, 1], [-2, 4], n=5)]:
+        assert (NILE.divergence(box, np.geomspace(1e-8, 1e3, 40)) == np.inf).all()
+        with pytest.raises(cx.InfeasibleError, match="point mass"):
+            NILE.posterior(box)
+    assert_close(NILE.divergence(cx.Bounds([2, 1], [3, 4.01]), 1), normal_kl(2, 0.1, 1, 1), 1e-9)
+    with pytest.raises(cx.InfeasibleError, match="convex hull"):
+        NILE.divergence(cx.Bounds([2, 1], [3, 3.99]), 1)
+
+
 @pytest.mark.parametrize(
     ("model", "box", "prior", "edges"),
     [

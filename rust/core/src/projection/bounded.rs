@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::likelihood::Likelihood;
 use super::projector::Projector;
-use super::target::{Target, out_of_reach};
+use super::target::{Target, no_density, out_of_reach};
 use crate::Result;
 use crate::curved::{Curved, PriorOnly};
 use crate::interface::{Bayes, Options, Posterior, Prior, Statistic};
@@ -40,7 +40,10 @@ impl Bayes for BoundedBayes {
             return Err(out_of_reach());
         }
         let mut divergence = self.projector.clone().divergence(bounds.summary.into());
-        let term = move |u: &[f64]| Ok(-bounds.n * divergence(u)?);
+        let term = move |u: &[f64]| match divergence(u)? {
+            f64::INFINITY => Err(no_density()),
+            divergence => Ok(-bounds.n * divergence),
+        };
         let likelihood = Arc::new(Likelihood::new(term, vec![], charted));
         let kept = likelihood.clone();
         Ok(Arc::new(

@@ -1,11 +1,11 @@
 //! Tilting a member of an exponential family by its own statistic, which stays in the family.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::bounded::BoundedBayes;
 use super::projector::{Projector, Term};
 use super::solver::{Effort, Moments, Solver, Tiltable};
-use super::target::Target;
+use super::target::{Interval, Target};
 use crate::curved::Curved;
 use crate::expression::{Function, Tape};
 use crate::interface::{Bayes, Prior, Support};
@@ -15,6 +15,8 @@ use crate::{Error, Result, require};
 
 /// The most entries of a statistic that is given by bounds.
 const MAX_SIZE: usize = 64;
+/// Past this divergence rounding loosens the solver's tolerance, and can hide a boundary.
+const BLURRED: f64 = 1e3;
 
 pub struct FamilyProjector {
     model: Arc<Curved>,
@@ -97,9 +99,50 @@ impl FamilyProjector {
             .find(|shift| shift.iter().all(|entry| entry.is_finite()))
             .unwrap_or_else(|| vec![0.0; eta.len()]);
         let mut member = TiltedMember { tilt: &self.tilt, base: &base, origin: &origin };
-        let divergence = solver.solve(&mut member, target, &mut multipliers)?;
+        target.check(eta.len())?;
+        let outcome = solver.solve(&mut member, target, &mut multipliers);
+        if matches!(outcome, Err(Error::Infeasible(_))) {
+            // That verdict leaves no multipliers, so pull straight towards the box.
+            multipliers = origin.iter().zip(&eta).map(|(to, from)| to - from).collect();
+        }
+        // The solver may even settle there, on a spread that is only rounding.
+        if self.only_touches(target, &multipliers, &member, solver.mean()) {
+            return Ok(f64::INFINITY);
+        }
+        let divergence = outcome?;
         last.extend(solver.mean().iter().zip(&origin).map(|(mean, origin)| mean + origin));
         Ok(divergence)
+    }
+
+    /// The divergence at an ordinary point. All members but those on the family's boundary share one
+    /// support, so it tells whether the target is out of reach, or infinitely far, for them all.
+    fn project_plainly(&self, target: Target) -> Result<f64> {
+        let charted = Charted::new(self.space().clone())?;
+        let u = charted.point(&vec![0.1; charted.axes.len()]);
+        self.project(target, &u, &mut Default::default())
+    }
+
+    /// Whether the corner of the box that the multipliers pull towards lies, to rounding, on the
+    /// boundary of the members' means. In a continuous family no density has such a mean. `mean` is
+    /// the solver's.
+    fn only_touches(
+        &self,
+        target: Target,
+        pulls: &[f64],
+        member: &TiltedMember,
+        mean: &[f64],
+    ) -> bool {
+        let is_member = |inward: f64| {
+            let entry = |(j, &pull): (usize, &f64)| {
+                let bound = Interval { lower: target.lower[j], upper: target.upper[j] };
+                let corner = bound.aim(pull, member.origin[j] + mean[j]);
+                let step = if corner == 0.0 { 1e-150 } else { 4.0 * f64::EPSILON * corner };
+                if pull == 0.0 { corner } else { corner + inward * step.copysign(pull) }
+            };
+            let eta: Vec<f64> = pulls.iter().enumerate().map(entry).collect();
+            self.shift.at(&eta, member.base).iter().all(|shift| shift.is_finite())
+        };
+        !is_member(1.0) && is_member(-1.0) && !self.support().iter().any(|y| y.is_discrete())
     }
 }
 
@@ -169,19 +212,18 @@ impl Projector for FamilyProjector {
 
     fn divergence(self: Arc<Self>, summary: Arc<[f64]>) -> Box<dyn Term> {
         let mut last = (Solver::new(Effort::Once), vec![]);
+        let is_singular = Arc::new(OnceLock::new());
         Box::new(move |u: &[f64]| {
-            self.project(Target::of(&summary, self.statistic.outputs()), u, &mut last)
+            let target = Target::of(&summary, self.statistic.outputs());
+            let check = || self.project_plainly(target) == Ok(f64::INFINITY);
+            let outcome = self.project(target, u, &mut last);
+            let is_doubtful = matches!(outcome, Err(Error::Convergence(_)) | Ok(BLURRED..));
+            if is_doubtful && *is_singular.get_or_init(check) { Ok(f64::INFINITY) } else { outcome }
         })
     }
 
-    /// All members but those on the family's boundary share one support.
     fn reaches(&self, target: Target) -> bool {
-        let plain = Charted::new(self.space().clone())
-            .map(|charted| charted.point(&vec![0.1; charted.axes.len()]));
-        !matches!(
-            plain.and_then(|u| self.project(target, &u, &mut Default::default())),
-            Err(Error::Infeasible(_))
-        )
+        !matches!(self.project_plainly(target), Err(Error::Infeasible(_)))
     }
 
     fn margins(&self, target: Target, u: &[f64]) -> Result<Vec<f64>> {

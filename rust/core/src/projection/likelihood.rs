@@ -5,11 +5,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::projector::{Term, run_length};
 use crate::expression::Columns;
 use crate::inference::ParameterPosterior;
-use crate::integration::{Climb, Integral, LogDensity, Mode, Survey, axis_grid, spread_points};
+use crate::integration::{
+    Climb, Integral, LogDensity, Mode, Scale, Survey, axis_grid, spread_points,
+};
 use crate::interface::Options;
 use crate::numerics::{small, threads};
 use crate::space::Charted;
-use crate::{Error, Result};
+use crate::{Error, Result, fail};
 
 /// How far below the mode, in logarithms, a density no longer counts.
 const NEGLIGIBLE: f64 = 21.0;
@@ -32,6 +34,44 @@ pub struct Likelihood {
     /// The points where a term could not be found, until the integral has been checked. A search of
     /// the whole domain meets members that doubles cannot resolve, so a failure need not matter.
     failures: Mutex<Option<Failures>>,
+}
+
+/// Fails if the mass in each power of ten along an axis has settled to a level, or to a steady rise,
+/// by the time that the terms give out. Their failure is then a symptom, and not the cause.
+fn check_decay(density: &dyn LogDensity, mode: &Mode) -> Result<()> {
+    const DECADES: u32 = 60;
+    let open = density.axes().iter().enumerate().filter(|(_, axis)| axis.limit().is_finite());
+    for ((k, axis), upward) in open.flat_map(|axis| [(axis, true), (axis, false)]) {
+        let (mut x, mut masses) = (mode.x.clone(), vec![]);
+        for log in (0..DECADES).map(|decade| f64::from(decade) * std::f64::consts::LN_10) {
+            let (far, log_width) =
+                if axis.scale == Scale::Linear { (log.exp(), log) } else { (log, 0.0) };
+            x[k] = if upward { far } else { -far };
+            let mut value = [0.0];
+            density.evaluate(&x, &mut value)?;
+            masses.push(value[0] + log_width);
+            if !value[0].is_finite() {
+                break;
+            }
+        }
+        let [.., first, second, third, last] = masses[..] else { continue };
+        // Towards a finite end, a rise must stop.
+        let steepest = if axis.ends[usize::from(upward)].is_finite() { 1e-3 } else { f64::MAX };
+        if last.is_nan()
+            && (first - 2.0 * second + third).abs() < 1e-3
+            && (-1e-3..steepest).contains(&(third - second))
+            && third > mode.value - NEGLIGIBLE
+        {
+            fail!(
+                Improper,
+                "the posterior is improper: its mass keeps growing as {}, as far as it can be \
+                 followed. Use a proper prior, bound the domain, or add data that inform {}",
+                axis.escape(upward),
+                axis.name
+            );
+        }
+    }
+    Ok(())
 }
 
 impl Likelihood {
@@ -176,12 +216,14 @@ impl Likelihood {
         let survey = Survey::new(density, hints)?.ok_or_else(|| self.why_nowhere())?;
         let best = survey.modes[0].clone();
         self.settle(&best);
-        let integral = Integral::new(density, survey, scheme, accuracy).or_else(|error| {
-            if error != Error::Interrupted {
-                self.check_around(&best, 4.0)?;
-            }
-            Err(error)
-        })?;
-        self.check_among(density, &integral).map(|()| integral)
+        let outcome = match Integral::new(density, survey, scheme, accuracy) {
+            Ok(integral) => self.check_among(density, &integral).map(|()| integral),
+            Err(Error::Interrupted) => Err(Error::Interrupted),
+            Err(error) => self.check_around(&best, 4.0).and(Err(error)),
+        };
+        if matches!(outcome, Err(Error::Convergence(_) | Error::Invalid(_))) {
+            check_decay(density, &best)?;
+        }
+        outcome
     }
 }

@@ -126,6 +126,11 @@ fn scan(landmarks: &[Vec<f64>], charted: &Charted) -> Vec<f64> {
         let steps = grid.len() as f64;
         return (0..=grid.len()).map(|k| axis.ends[0] + period * (k as f64 / steps)).collect();
     }
+    // Sparser points go on to the largest and the smallest doubles.
+    for log in (0..29).map(|k| 48.0 * 1.1f64.powi(k)) {
+        let far = if axis.scale == Scale::Linear { log.exp() } else { log };
+        grid.extend([-far, far]);
+    }
     for landmark in landmarks {
         let centre = charted.space.coordinates(landmark)[0];
         let distances = (0..40).map(|k| centre.abs() * 0.5f64.powi(k));
@@ -149,10 +154,11 @@ pub fn consistent_set(projector: &dyn Projector, target: Target) -> Result<Vec<f
         Err(Error::Interrupted) => Err(Error::Interrupted),
         outcome => Ok(outcome),
     })?;
+    let known = scanned.iter().zip(&outcomes).filter_map(|(&x, row)| Some((x, row.as_ref().ok()?)));
     let (grid, rows): (Vec<f64>, Vec<&Vec<f64>>) =
-        scanned.iter().zip(&outcomes).filter_map(|(&x, row)| Some((x, row.as_ref().ok()?))).unzip();
+        known.filter(|(_, row)| !row.iter().any(|margin| margin.is_nan())).unzip();
     if grid.is_empty() {
-        return outcomes[outcomes.len() / 2].clone();
+        return outcomes[outcomes.len() / 2].clone().map(|_| vec![]);
     }
 
     // Each face of the box is crossed on its own, so a set narrower than the grid is still found.

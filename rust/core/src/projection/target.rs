@@ -52,6 +52,16 @@ pub(super) fn out_of_reach() -> Error {
     )
 }
 
+/// For a target that is within reach, but at an infinite divergence.
+pub(super) fn no_density() -> Error {
+    Error::Infeasible(
+        "the likelihood is zero, since no density on the member's support has this statistic. Only a \
+         point mass has that of one observation, or of equal ones: add data, or widen it with Bounds. \
+         If the data differ but lie far from zero, subtract a typical value from them"
+            .into(),
+    )
+}
+
 /// The bounds on one moment, measured from the origin.
 #[derive(Clone, Copy)]
 pub(super) struct Interval {

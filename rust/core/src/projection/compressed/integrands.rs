@@ -1,9 +1,10 @@
 //! A model's functions of the observation, and where on the line their features lie.
 
+use super::ends::{Growth, STRETCH, continued, is_straight};
 use super::panels::{Line, Panels};
 use super::peaks::{Peak, peaks};
 use crate::expression::{Columns, Function, LazyTape, Tape};
-use crate::integration::axis_grid;
+use crate::integration::{Scale, axis_grid};
 use crate::interface::Support;
 use crate::numerics::small;
 use crate::projection::zeros::{crossings, sorted, zeros};
@@ -13,8 +14,9 @@ use crate::{Result, fail};
 
 /// The log of a density, relative to its peak, below which the first panels stop.
 pub const FAINT: f64 = -42.0;
-/// A function outgrows another if it is this many times larger at the end of the line.
-const OUTGROWS: f64 = 1e10;
+/// A member whose log density is above this where doubles run out is followed on, as far as this.
+const LINGERS: f64 = -80.0;
+const FARTHEST: f64 = 1e12;
 
 /// They are stated on a coordinate x that maps the whole line onto a continuous support. On the
 /// integers x is the observation.
@@ -35,10 +37,19 @@ pub struct Integrands {
     sampled: Vec<f64>,
     breaks: Vec<f64>,
     landmarks: Vec<Peak>,
-    /// Each end of the line at which one entry outgrows the others: its x, that entry and its value.
-    leaders: Vec<(f64, usize, f64)>,
+    leaders: Vec<Leader>,
+    /// The ends of the line at which x is a logarithm, and the statistic is straight in it.
+    straight_ends: Vec<f64>,
     /// If the statistic indicates bins, the x at which each after the first starts.
     pub edges: Option<Vec<f64>>,
+}
+
+/// An entry of the statistic that outgrows the others at one end of the line.
+struct Leader {
+    entry: usize,
+    is_positive: bool,
+    probes: [f64; 3],
+    growth: Growth,
 }
 
 /// The first panels for a member.
@@ -48,6 +59,17 @@ pub struct Layout {
     pub noise: f64,
     /// Whether the density has kinks or jumps of its own, at which panels end.
     pub has_breaks: bool,
+}
+
+/// Increasing points that cover the line.
+fn covering(chart: &Space, line: Line, refinement: u32) -> Vec<f64> {
+    let grid = [axis_grid(&chart.axes()[0], 0), line.limits.to_vec()].concat();
+    let grid = sorted(grid.iter().map(|x| x.clamp(line.limits[0], line.limits[1])).collect());
+    let parts = 1 << refinement;
+    let divided = grid.windows(2).flat_map(|x| {
+        (0..parts).map(move |k| x[0] + (x[1] - x[0]) * f64::from(k) / f64::from(parts))
+    });
+    divided.chain([line.limits[1]]).collect()
 }
 
 impl Integrands {
@@ -85,30 +107,37 @@ impl Integrands {
             is_lattice,
             interpolates: !(log_density.oscillates_in(0) || h.oscillates_in(0)),
         };
-        let grid = [axis_grid(&chart.axes()[0], 0), line.limits.to_vec()].concat();
-        let grid = sorted(grid.iter().map(|x| x.clamp(line.limits[0], line.limits[1])).collect());
-        let fine: Vec<f64> = grid
-            .windows(2)
-            .flat_map(|x| (0..16).map(|k| x[0] + (x[1] - x[0]) * f64::from(k) / 16.0))
-            .collect();
+        let (grid, fine) = (covering(&chart, line, 0), covering(&chart, line, 4));
+        let is_logarithmic = chart.axes()[0].scale == Scale::Logarithmic;
         let statistic = Tape::new(&h, 1);
+        let entries = |x: &[f64]| statistic.columns(Columns::by_item(x, 1), &[]);
         let start = |&y: &f64| if is_lattice { y.ceil() - 0.5 } else { chart.coordinates(&[y])[0] };
         let edges: Option<Vec<f64>> = edges.map(|edges| edges.iter().map(start).collect());
         let leader = |side: usize| {
-            let far = statistic.at(&[line.limits[side]], &[]);
-            let leads = |&j: &usize| {
-                (0..far.len()).all(|k| k == j || far[j].abs() > OUTGROWS * far[k].abs())
-            };
-            let j = (0..far.len()).find(leads).filter(|_| !line.closed[side])?;
-            Some((line.limits[side], j, far[j]))
+            let probes = Growth::probes(line.limits[side], is_logarithmic);
+            let far = entries(&probes);
+            let all: Vec<Growth> = far.chunks(probes.len()).map(Growth::of).collect();
+            let leads = |&j: &usize| (0..all.len()).all(|k| k == j || all[j].exceeds(all[k]));
+            let entry = (0..all.len()).find(leads).filter(|_| !line.closed[side])?;
+            let is_positive = far[(entry + 1) * probes.len() - 1] > 0.0;
+            Some(Leader { entry, is_positive, probes, growth: all[entry] })
         };
+        let runs_straight = |end: &f64| {
+            // An entry that dies away is straight on the scale of its values in the middle.
+            let values = entries(&[&STRETCH.map(|share| share * end)[..], &[0.5]].concat());
+            is_logarithmic && values.chunks(4).all(|entry| is_straight(entry, entry[3].abs()))
+        };
+        let straight_ends: Vec<f64> = line.limits.into_iter().filter(runs_straight).collect();
+        let switches = Tape::new(&log_density.switches(0), 1);
+        let log_density = continued(&log_density, &straight_ends)?;
         let mut integrands = Self {
             leaders: (0..2).filter_map(leader).collect(),
             density: Tape::new(&log_density, 1),
-            switches: Tape::new(&log_density.switches(0), 1),
+            switches,
             scores: LazyTape::default(),
-            sampled: statistic.columns(Columns::by_item(&fine, 1), &[]),
-            statistic,
+            sampled: entries(&fine),
+            statistic: Tape::new(&continued(&h, &straight_ends)?, 1),
+            straight_ends,
             breaks: match &edges {
                 Some(edges) => edges.clone(),
                 None => zeros(&Tape::new(&h.switches(0), 1), &fine, &[])?,
@@ -121,7 +150,7 @@ impl Integrands {
             grid,
             fine,
         };
-        integrands.landmarks = anchors.iter().flat_map(|u| integrands.peaks(u).0).collect();
+        integrands.landmarks = anchors.iter().flat_map(|u| integrands.peaks(u, 0).0).collect();
         Ok(integrands)
     }
 
@@ -161,32 +190,57 @@ impl Integrands {
     }
 
     /// A vanishing mass far out moves the mean of an entry that outgrows both the log density and
-    /// every other entry, at no cost. Returns the lower and then the upper bounds, without those that
-    /// it meets, if there are any. An entry that it could move both ways keeps its bounds.
-    pub fn relaxed(&self, target: Target, u: &[f64]) -> Option<Vec<f64>> {
-        let (mut bounds, size) = (None, target.lower.len());
-        for &(x, j, h) in &self.leaders {
-            let is_opposed = self.leaders.iter().any(|other| other.1 == j && other.2 * h < 0.0);
-            if !is_opposed && h.abs() > OUTGROWS * self.logs(&[x], u)[0].abs() {
-                let bounds = bounds.get_or_insert_with(|| [target.lower, target.upper].concat());
-                bounds[if h > 0.0 { j } else { size + j }] = -h * f64::INFINITY;
+    /// every other entry, at no cost. Returns each such entry, and whether its mean is raised.
+    pub fn free_moves(&self, u: &[f64]) -> Vec<(usize, bool)> {
+        let is_free =
+            |leader: &&Leader| leader.growth.exceeds(Growth::of(&self.logs(&leader.probes, u)));
+        self.leaders
+            .iter()
+            .filter(is_free)
+            .map(|leader| (leader.entry, leader.is_positive))
+            .collect()
+    }
+
+    /// The line for the member at `u`, which goes on where a power law still has mass at its end.
+    /// With it comes the error that the rounding of that power leaves in the mass.
+    pub fn line(&self, u: &[f64]) -> (Line, f64) {
+        let (mut line, mut noise) = (self.line, 0.0);
+        for &end in &self.straight_ends {
+            let logs = self.logs(&STRETCH.map(|share| share * end), u);
+            let decay = (logs[0] - logs[2]) / ((1.0 - STRETCH[0]) * end.abs());
+            if logs[2] > LINGERS && decay * FARTHEST > 1.0 && is_straight(&logs, end.abs()) {
+                line.limits[usize::from(end > 0.0)] = FARTHEST.copysign(end);
+                noise += f64::EPSILON / decay;
             }
         }
-        bounds
+        (line, noise)
+    }
+
+    /// Roughly the mass of a member beyond the coordinates that a general integrator visits.
+    pub fn far_mass(&self, u: &[f64]) -> f64 {
+        let limit = self.chart.axes[0].limit();
+        let past = |end: &f64| limit * self.logs(&[limit.copysign(*end)], u)[0].exp();
+        self.straight_ends.iter().map(past).filter(|mass| *mass > 0.0).sum()
     }
 
     /// Whether some distribution on the support meets the target, as shown by one on a few points.
     pub fn reaches(&self, target: Target) -> bool {
         let origin = target.nearest(&vec![0.0; target.lower.len()]);
-        let mut x = [&self.passes(&origin).concat()[..], &self.breaks, &self.fine].concat();
+        let passes = self.passes(&origin).concat();
+        // Each entry's unit is its size where the others meet the target.
+        let met: Vec<Vec<f64>> = passes.iter().map(|&x| self.statistic.at(&[x], &[])).collect();
+        let unit = |j: usize| {
+            let sizes = met.iter().map(|row| row[j].abs());
+            Some(sizes.fold(origin[j].abs(), f64::max)).filter(|&unit| unit > 0.0).unwrap_or(1e100)
+        };
+        let units: Vec<f64> = (0..origin.len()).map(unit).collect();
+        let mut x = [&passes[..], &self.breaks, &self.fine].concat();
         if self.line.is_lattice {
             x = x.iter().flat_map(|x| [x.floor(), x.ceil()]).collect();
             x.retain(|x| (self.line.limits[0]..self.line.limits[1]).contains(x));
         }
         let columns = self.statistic.columns(Columns::by_item(&x, 1), &[]);
-        let is_near = |row: &&[f64]| {
-            row.iter().zip(&origin).all(|(h, mean)| (h - mean).abs() < 1e6 * (1.0 + mean.abs()))
-        };
+        let is_near = |row: &&[f64]| row.iter().zip(&units).all(|(h, unit)| h.abs() < 1e6 * unit);
         let rows = small::transposed(&columns, origin.len());
         let rows: Vec<f64> = rows.chunks(origin.len()).filter(is_near).flatten().copied().collect();
         let (mut work, mut multipliers) =
@@ -198,11 +252,14 @@ impl Integrands {
     }
 
     /// The peaks of a member, and its kinks and jumps.
-    fn peaks(&self, u: &[f64]) -> (Vec<Peak>, Vec<f64>) {
+    fn peaks(&self, u: &[f64], refinement: u32) -> (Vec<Peak>, Vec<f64>) {
         let [least, most] = self.line.limits;
         // A narrow component is most likely to lie at one of the parameters.
         let own = u.iter().map(|&y| self.coordinate(y)).filter(|x| (least..most).contains(x));
-        let mut grid = self.grid.clone();
+        let mut grid = match refinement {
+            0 => self.grid.clone(),
+            _ => covering(&self.chart.space, self.line, refinement),
+        };
         own.for_each(|x| grid.insert(grid.partition_point(|&other| other < x), x));
         let breaks = zeros(&self.switches, &grid, u).unwrap_or_default();
         grid.extend(breaks.windows(2).map(|pair| pair[0].midpoint(pair[1])));
@@ -222,14 +279,20 @@ impl Integrands {
         (peaks(&logs, &sorted(grid)), breaks)
     }
 
-    /// Panels that cover the peaks of the member at `u`, and end at every kink and jump.
-    pub fn layout(&self, u: &[f64]) -> Result<Layout> {
-        let (peaks, breaks) = self.peaks(u);
+    /// Panels that cover the peaks of the member at `u`, and end at every kink and jump. Each
+    /// `refinement` doubles the points at which those are sought.
+    pub fn layout(&self, u: &[f64], refinement: u32) -> Result<Layout> {
+        let (peaks, breaks) = self.peaks(u, refinement);
+        let (line, tail_noise) = self.line(u);
         let Some(&(mut main)) = peaks.first() else {
             fail!(Invalid, "logpdf is -inf or not a number at every y that was tried");
         };
         if self.line.is_lattice {
             main = Peak { centre: main.centre.round(), scale: main.scale.max(1.0) };
+        }
+        if line.limits != self.line.limits {
+            // So slow a tail makes the peak look wide, however sharp its other side.
+            main.scale = main.scale.min(1.0);
         }
         // The log probability of a count y is a difference of terms as large as y ln y.
         let size = main.centre.abs();
@@ -245,7 +308,7 @@ impl Integrands {
             );
         }
         let height = self.logs(&[main.centre], u)[0];
-        let mut panels = Panels::new(self.line, main, |x| {
+        let mut panels = Panels::new(line, main, |x| {
             let inward = |x: &f64| match self.line.is_lattice {
                 true => x - 0.5f64.copysign(x - main.centre),
                 false => *x,
@@ -265,6 +328,6 @@ impl Integrands {
         for &peak in peaks[1..].iter().filter(is_real).chain(&self.landmarks) {
             panels.admit(peak);
         }
-        Ok(Layout { panels, noise, has_breaks: !breaks.is_empty() })
+        Ok(Layout { panels, noise: noise + tail_noise, has_breaks: !breaks.is_empty() })
     }
 }

@@ -4,6 +4,7 @@
 //! of that tilt from s_u, times -n, takes the place of the log likelihood.
 
 mod cumulative;
+mod ends;
 mod estimate;
 mod gauss;
 mod information;

@@ -1,6 +1,6 @@
 //! The model, its streaming statistic and its likelihood.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::estimate::estimate;
 use super::integrands::Integrands;
@@ -14,6 +14,7 @@ use crate::integration::Axis;
 use crate::interface::{Bayes, Data, Density, Model, Prior, Statistic, Support};
 use crate::numerics::threads;
 use crate::projection::likelihood::Likelihood;
+use crate::projection::target::{no_density, out_of_reach};
 use crate::projection::{Projector, Target, Term};
 use crate::space::{Charted, Domain, Placed, Space};
 use crate::{Error, Result, fail, require};
@@ -199,10 +200,16 @@ impl Compressed {
         with_jeffreys: bool,
     ) -> Result<Likelihood> {
         let landmarks = self.landmarks(Target::of(&statistic.summary, self.size()))?;
-        let (shared, mut last) = (Arc::new((self.clone(), statistic.clone())), None);
+        let shared = Arc::new((self.clone(), statistic.clone(), OnceLock::new()));
+        let mut last = None;
         let term = move |u: &[f64]| {
-            let (model, Statistic { n, summary, .. }) = &*shared;
-            let mut tilted = model.tilt(last.take(), Target::of(summary, model.size()), u)?;
+            let (model, Statistic { n, summary, .. }, is_reached) = &*shared;
+            let target = Target::of(summary, model.size());
+            let mut tilted = model.tilt(last.take(), target, u).map_err(|error| {
+                let is_singular =
+                    error == out_of_reach() && *is_reached.get_or_init(|| model.reaches(target));
+                if is_singular { no_density() } else { error }
+            })?;
             let prior = if with_jeffreys { model.log_jeffreys(&mut tilted.rule)? } else { 0.0 };
             Ok(prior - n * last.insert(tilted).divergence)
         };

@@ -109,6 +109,16 @@ impl Panels {
         self.sums(self.ends[panel + 1] - self.ends[panel])
     }
 
+    /// The width of the main peak.
+    pub fn scale(&self) -> f64 {
+        self.peak.scale
+    }
+
+    /// Whether they can spread over all of this line.
+    pub fn can_cover(&self, line: Line) -> bool {
+        self.line.limits[0] <= line.limits[0] && line.limits[1] <= self.line.limits[1]
+    }
+
     pub fn ends(&self) -> &[f64] {
         &self.ends
     }
@@ -251,6 +261,7 @@ impl Panels {
     /// not negative. `noise` gives their relative error from their sum.
     pub fn inspect(&mut self, terms: &[f64], noise: impl Fn(f64) -> f64) {
         let total = long_sum(terms);
+        self.escapes |= !total.is_finite();
         let [own, whole] = if self.keeps_tails { TAIL_TOLERANCE } else { [0.0, TOLERANCE] };
         self.inspect_within(terms, own, whole * total, noise(total));
         for (side, node, end) in [(0, 0, 0), (1, terms.len() - 1, self.ends.len() - 1)] {

@@ -124,7 +124,7 @@ impl Predictive {
 
     /// A distribution function needs absolute accuracy only. So if the posterior's own nodes serve
     /// the bulk, their mixture can be tabulated, which spares summing over each member. That takes
-    /// a smooth density, and on the integers a light tail.
+    /// a smooth density whose mass lies within the table's range, and on the integers a light tail.
     fn table(&self) -> Result<Option<&Numeric>> {
         let tabulate = || {
             let (posterior, support) = (self.posterior.clone(), self.support()[0]);
@@ -136,6 +136,11 @@ impl Predictive {
             let far = posterior.mixture(&integral.table, &[centre - 2e4, centre + 2e4])?.0;
             let is_wide = support.is_discrete() && far.iter().any(|&log| log > -60.0);
             if !is_served || is_wide || posterior.model().has_breaks() {
+                return Ok(None);
+            }
+            let far_mass = |u: &[f64]| Ok(vec![posterior.model().integrands.far_mass(u)]);
+            let masses = |nodes: &[f64], out: &mut [f64]| posterior.at_nodes(&far_mass, nodes, out);
+            if integral.table.expectations(&[0.0], &masses)?[0].mean > integral.tolerance {
                 return Ok(None);
             }
             let mixture = move |points: &[f64], out: &mut [f64]| {

@@ -100,7 +100,41 @@ pub fn unresolved<T>() -> Result<T> {
 impl Rule {
     /// Nodes that resolve the member at `u`.
     pub fn new(integrands: &Arc<Integrands>, u: &[f64]) -> Result<Self> {
-        let Layout { panels, noise, has_breaks } = integrands.layout(u)?;
+        let (mut rule, mut mass) = Self::about_peaks(integrands, u, 0)?;
+        // A missing share may be a narrow component, which lies between the points of the search
+        // for peaks or between the nodes.
+        for search in [Some(4), Some(8), None, None, None] {
+            if mass >= 1.0 - 1e-9 - 100.0 * rule.noise {
+                break;
+            }
+            if let Some(refinement) = search {
+                (rule, mass) = Self::about_peaks(integrands, u, refinement)?;
+            } else {
+                rule.panels.split_all();
+                rule.panels.refine();
+                mass = rule.resolve()?;
+            }
+        }
+        require!(
+            (mass - 1.0).abs() <= 1e-6 + 100.0 * rule.noise,
+            "the density has a total mass of {mass}, not 1; check logpdf's normalising constant, \
+             the support, and discrete={}",
+            if mass < 1.0 {
+                ". If they are right, a component is too narrow to find; make its centre a parameter"
+            } else {
+                ""
+            }
+        );
+        Ok(rule)
+    }
+
+    /// Nodes that resolve the peaks which a search of this refinement finds, and their mass.
+    fn about_peaks(
+        integrands: &Arc<Integrands>,
+        u: &[f64],
+        refinement: u32,
+    ) -> Result<(Self, f64)> {
+        let Layout { panels, noise, has_breaks } = integrands.layout(u, refinement)?;
         let mut rule = Self {
             law: Law { integrands: integrands.clone(), u: u.to_vec(), factor: None },
             panels,
@@ -112,22 +146,7 @@ impl Rule {
             weights: vec![],
             entries: None,
         };
-        let mut mass = rule.resolve()?;
-        for _ in 0..3 {
-            if mass >= 1.0 - 1e-9 - 100.0 * noise {
-                break;
-            }
-            // A missing share may be a narrow component that lies between the nodes.
-            rule.panels.split_all();
-            rule.panels.refine();
-            mass = rule.resolve()?;
-        }
-        require!(
-            (mass - 1.0).abs() <= 1e-6 + 100.0 * noise,
-            "the density has a total mass of {mass}, not 1; check logpdf's normalising constant, \
-             the support, and discrete="
-        );
-        Ok(rule)
+        rule.resolve().map(|mass| (rule, mass))
     }
 
     /// Becomes the member at `u`, on the same nodes. Returns whether they serve it: that they find
@@ -135,7 +154,9 @@ impl Rule {
     pub fn move_to(&mut self, u: &[f64]) -> bool {
         self.law.u.copy_from_slice(u);
         let error = self.weigh().abs();
-        !self.has_breaks && error <= 1e-13 + 10.0 * self.noise
+        !self.has_breaks
+            && error <= 1e-13 + 10.0 * self.noise
+            && self.panels.can_cover(self.law.integrands.line(u).0)
     }
 
     /// Sets the weights, and returns the log of the mass that they were divided by.
@@ -254,8 +275,8 @@ impl Rule {
         let Some(found) = found else {
             fail!(
                 Invalid,
-                "the variance of the statistic or of the score is infinite under this density, or lies \
-                 beyond what doubles can sum; bound the domain away from tails so heavy"
+                "the density's tail is too heavy to sum the variance of the statistic or of the score, \
+                 which may be infinite; bound the domain away from such tails"
             );
         };
         Ok(found)

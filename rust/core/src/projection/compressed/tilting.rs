@@ -32,12 +32,13 @@ pub struct Tilted {
     weights: Vec<f64>,
 }
 
-fn cannot_be_tilted() -> Result<()> {
+fn cannot_be_tilted(entry: Option<usize>) -> Result<()> {
     fail!(
         Invalid,
-        "the density cannot be tilted by this statistic: its tail is too heavy, so a vanishing mass \
-         far out would meet the target, as for the mean of a Cauchy. Use a statistic that grows \
-         more slowly, such as LogRatios or Bins"
+        "the density cannot be tilted by this statistic: {} grows faster than logpdf falls, so a \
+         vanishing mass far out would meet the target, as for the mean of a Cauchy. Use a statistic \
+         that grows more slowly, such as LogRatios or Bins",
+        entry.map_or("it".into(), |j| format!("entry {j}"))
     )
 }
 
@@ -97,13 +98,26 @@ impl Tilted {
 
     fn solve(&mut self, target: Target) -> Result<()> {
         let (law, size) = (&self.rule.law, target.lower.len());
-        let relaxed = law.integrands.relaxed(target, &law.u);
-        self.refine(relaxed.as_deref().map_or(target, |bounds| Target::of(bounds, size)))?;
-        if relaxed.is_some() && size == 1 && self.factor.multipliers[0] == 0.0 {
-            let mean = self.solver.mean()[0] + self.factor.origin[0];
-            if target.margins(&[mean]).iter().any(|&margin| margin < -1e-9 * mean.abs()) {
-                return cannot_be_tilted();
-            }
+        let moves = law.integrands.free_moves(&law.u);
+        // Under any multiplier but zero, an entry that moves freely both ways has infinite mass.
+        let loose = match moves[..] {
+            [(j, first), (k, second)] if j == k && first != second => Some(j),
+            _ => None,
+        };
+        if let Some(j) = loose.filter(|&j| target.lower[j] == target.upper[j]) {
+            return cannot_be_tilted(Some(j));
+        }
+        let mut bounds = [target.lower, target.upper].concat();
+        for &(j, is_raised) in &moves {
+            let (at, side) = if is_raised { (j, -1.0) } else { (size + j, 1.0) };
+            bounds[at] = side * f64::INFINITY;
+        }
+        self.refine(if moves.is_empty() { target } else { Target::of(&bounds, size) })?;
+        let is_idle = size == 1 && !moves.is_empty() && self.factor.multipliers[0] == 0.0;
+        if let Some(j) = loose.or(is_idle.then_some(0))
+            && !self.meets(target, j, loose.is_some())?
+        {
+            return cannot_be_tilted(Some(j));
         }
         if f64::EPSILON * self.pull() > FRAGILE * (1.0 + 1e-3 * self.divergence) {
             fail!(
@@ -113,6 +127,21 @@ impl Tilted {
             );
         }
         Ok(())
+    }
+
+    /// Whether the mean of an entry lies within its bounds. One that is unbounded `both_ways` has no
+    /// mean unless its terms die away.
+    fn meets(&mut self, target: Target, j: usize, both_ways: bool) -> Result<bool> {
+        let (entries, count) = (self.rule.statistic()?, self.weights.len());
+        let column = &entries.sampled.columns[j * count..][..count];
+        let terms = column.iter().zip(&self.weights).map(|(h, weight)| (h * weight).abs());
+        let terms: Vec<f64> = terms.filter(|&term| term > 0.0).collect();
+        let (mean, room) = (long_dot(column, &self.weights), 1e-9 * long_sum(&terms));
+        let is_unbounded = target.lower[j].is_infinite() && target.upper[j].is_infinite();
+        let has_mean =
+            !both_ways || terms.first().into_iter().chain(terms.last()).all(|&t| t < room);
+        Ok(is_unbounded
+            || (has_mean && (target.lower[j] - room..=target.upper[j] + room).contains(&mean)))
     }
 
     /// Tilts and refines by turns.
@@ -136,7 +165,7 @@ impl Tilted {
             };
             let panels = &mut self.rule.panels;
             match &outcome {
-                Ok(()) if panels.escapes => return cannot_be_tilted(),
+                Ok(()) if panels.escapes => return cannot_be_tilted(None),
                 Ok(()) => {}
                 // The nodes nearest to the target show where there are too few to reach it.
                 Err(error @ (Error::Infeasible(_) | Error::Convergence(_)))
@@ -242,7 +271,8 @@ impl Tilted {
         for &centre in &places {
             let gaps = places.iter().map(|other| (other - centre).abs());
             let gaps = gaps.filter(|&gap| gap > 1e-9 * centre.abs());
-            let scale = gaps.fold(0.25 * centre.abs().max(1e-3), f64::min);
+            let scale =
+                gaps.fold(0.25 * centre.abs().max(1e-3 * self.rule.panels.scale()), f64::min);
             self.rule.panels.admit(Peak { centre, scale });
         }
         self.rule.resolve().map(drop)
