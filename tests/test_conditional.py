@@ -5,7 +5,7 @@ import runpy
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import curvexp as cx
 import models
@@ -309,3 +309,55 @@ def test_the_predictive_covers_where_the_plug_in_does_not():
         assert abs(found.predictive - 0.95) < 0.03
         assert found.without_mle < 0.2 * replicates
         assert found.without_posterior == 0
+
+
+@pytest.mark.parametrize("exposure", [1e2, 5e4, 1e6])
+def test_quantiles_of_counts_far_sharper_than_the_posterior(exposure):
+    model = cx.ConditionalFamily(f.Poisson(), lambda z, a: {"rate": a * z}, {"a": POSITIVE})
+    found = model.posterior([3], given=[1.0]).predictive(given=exposure)
+    exact, levels = stats.nbinom(3.5, 1 / (1 + exposure)), [0.025, 0.3, 0.5, 0.975]
+    np.testing.assert_allclose(found.ppf(levels), exact.ppf(levels), 0, 1e-7 * exposure)
+    counts = exact.ppf(np.linspace(0.01, 0.99, 25))
+    np.testing.assert_allclose(found.cdf(counts), exact.cdf(counts), 1e-7)
+
+
+def test_a_narrow_peak_far_from_zero_is_identifiable():
+    def curve(x, height, centre, width, base):
+        return base + height * np.exp(-(((x - centre) / width) ** 2))
+
+    model = cx.ConditionalFamily(
+        f.Normal(var=4), lambda x, b: {"mean": curve(x, *b)}, {"b": cx.Vector(4)}
+    )
+    x, truth = np.linspace(6500, 6600, 120), [40, 6563, 2, 100]
+    y = model.sample(truth, given=x, rng=0)
+    expected = optimize.curve_fit(curve, x, y, truth, xtol=1e-14, ftol=1e-14)[0]
+    np.testing.assert_allclose(model.mle(y, truth, given=x).u, expected, 1e-6)
+
+
+def test_a_free_phase_is_not_sought_where_rounding_helps_the_fit():
+    model = cx.ConditionalFamily(
+        f.Normal(var=0.01),
+        lambda x, a, phase: {"mean": a * np.cos(2500 * x + phase)},
+        {"a": POSITIVE, "phase": REAL},
+    )
+    x = np.linspace(0, 0.02, 40)
+    y = model.sample([2, 0.5], given=x, rng=0)
+    basis = np.column_stack([np.cos(2500 * x), -np.sin(2500 * x)])
+    amplitude = np.linalg.lstsq(basis, y, rcond=None)[0] @ [1, 1j]
+    a, phase = model.mle(y, given=x).u
+    assert abs(a * np.exp(1j * phase) - amplitude) < 1e-7
+
+
+@pytest.mark.parametrize("height", [0, 3])
+def test_a_batch_finds_the_highest_of_many_peaks(height):
+    model = cx.ConditionalFamily(
+        f.Normal(var=1),
+        lambda x, a, b: {"mean": a * np.exp(-((x - b) ** 2))},
+        {"a": REAL, "b": (0, 12)},
+    )
+    x = np.linspace(0, 12, 25)
+    data = np.random.default_rng(3).normal(height * np.exp(-((x - 5) ** 2)), 1, (200, 25))
+    shapes = np.exp(-((x - np.linspace(0, 12, 2001)[:, None]) ** 2))
+    gains = ((data @ shapes.T) ** 2 / (shapes**2).sum(1)).max(1) / 2
+    found = model.mle(data, given=x, batch=True).log_likelihood
+    assert np.all(found > gains + stats.norm.logpdf(data).sum(1) - 1e-9)

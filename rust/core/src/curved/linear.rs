@@ -11,6 +11,38 @@ use crate::integration::{Axis, Scale};
 use crate::numerics::small;
 use crate::{Result, cached};
 
+impl Curved {
+    /// Whether the natural parameter is linear in parameters that have no bounds, as in a GLM with
+    /// its canonical link. The log likelihood is then concave, and any climb finds its only peak.
+    pub(super) fn is_concave(&self) -> Result<bool> {
+        let find = || {
+            let width = self.space.width();
+            let mut is_linear = !self.has_breaks
+                && self.space.axes().iter().all(|axis| axis.scale == Scale::Linear);
+            Function::build(width + self.covariates, |graph, inputs| {
+                let (u, given) = inputs.split_at(width);
+                let theta = self.compiled.family.natural(&self.parameters(graph, u, given));
+                is_linear = is_linear
+                    && u.iter().all(|&own| is_constant(&graph.derivatives(&theta, own), u));
+                Ok(vec![])
+            })?;
+            Ok(is_linear)
+        };
+        cached(&self.concave, find).copied()
+    }
+}
+
+/// Whether no value changes with any of the variables.
+fn is_constant<'g>(values: &[Expr<'g>], variables: &[Expr<'g>]) -> bool {
+    // Unequal speeds keep the rates along different variables from cancelling.
+    let graph = variables[0].graph();
+    let speeds: Vec<f64> = (0..variables.len()).map(|k| (k as f64 + 2.0).ln()).collect();
+    graph
+        .derivatives_along(values, variables, &graph.constants(&speeds))
+        .iter()
+        .all(|rate| rate.is_zero())
+}
+
 impl Prepared {
     /// Axes of parameters in which the member is jointly linear. Each is the parameter or its log.
     pub(super) fn linear_axes(&self, model: &Curved) -> Result<&[usize]> {
@@ -24,14 +56,8 @@ impl Prepared {
                 {
                     let (axis, own) = (&self.axes[placed.axis], inputs[placed.entry]);
                     chosen.push(own);
-                    // Unequal speeds keep the rates along different parameters from cancelling.
-                    let speeds = graph.constants(
-                        &(0..chosen.len()).map(|k| (k as f64 + 2.0).ln()).collect::<Vec<_>>(),
-                    );
-                    let bends =
-                        graph.derivatives_along(&graph.derivatives(&member, own), &chosen, &speeds);
                     if (axis.scale == Scale::Linear || axis.ends == [0.0, f64::INFINITY])
-                        && bends.iter().all(|bend| bend.is_zero())
+                        && is_constant(&graph.derivatives(&member, own), &chosen)
                     {
                         axes.push(placed.axis);
                     } else {

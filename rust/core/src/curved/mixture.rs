@@ -5,6 +5,7 @@
 
 use super::integrated::Integrated;
 use crate::expression::{Block, Columns, Expr, Graph, Tape};
+use crate::integration::LEAST_FACTOR;
 use crate::integration::Table;
 use crate::numerics::simd::*;
 use crate::numerics::special::StudentKernel;
@@ -119,13 +120,16 @@ impl Mixture<'_> {
             vectorized!(simd => for at in (0..out.len()).step_by(LANES) {
                 let [[tail, density, ..]] = self.kernel.at([load(simd, &ratios[at..], 0.0) * case.side]);
                 let term = if goal == Goal::Density { density * load(simd, &inverses[at..], 1.0) } else { tail };
-                store(crate::numerics::elementary::ln(term), &mut out[at..]);
+                store(crate::numerics::elementary::ln(term).max(LEAST_FACTOR), &mut out[at..]);
             });
             Ok(())
         };
         let tilted =
             self.posterior.integral().tilted(&*self.posterior.log_density()?, &log_term, 10.0)?;
-        tilted.map(|(_, table)| self.nodes(table)).transpose()
+        tilted
+            .filter(|(log_mean, _)| *log_mean > LEAST_FACTOR + 1.0)
+            .map(|(_, table)| self.nodes(table))
+            .transpose()
     }
 
     /// For each case: the tail, its three derivatives towards the bulk in units of the case's

@@ -7,7 +7,7 @@ use super::starts::{MOST_ROWS, Starts};
 use super::statistic::Rows;
 use super::target::Target;
 use crate::expression::Columns;
-use crate::integration::{LogDensity, LogFunction, Summit, find_modes};
+use crate::integration::{Axis, LogDensity, LogFunction, Mode, Scale, Summit, find_modes};
 use crate::interface::Statistic;
 use crate::numerics::small;
 use crate::space::Domain;
@@ -52,6 +52,20 @@ fn scoring_step(unit: f64, score: &Score) -> (Vec<f64>, f64) {
     (step, squared)
 }
 
+/// The highest of some peaks, which come in falling order. A phase or a frequency repeats a peak
+/// without end, and far out rounding lifts some of the copies, so the copy nearest zero is taken.
+fn plainest<'a>(axes: &[Axis], peaks: &'a [Mode]) -> Option<&'a Mode> {
+    let waves =
+        || (0..axes.len()).filter(|&k| axes[k].oscillates && axes[k].scale == Scale::Linear);
+    let is_sound = |peak: &&Mode| waves().all(|k| peak.x[k].abs() < 1e6 * peak.spread(k));
+    let first = peaks.first()?;
+    let best =
+        peaks.iter().find(is_sound).filter(|peak| peak.value > first.value - 20.0).unwrap_or(first);
+    let size = |peak: &Mode| waves().map(|k| peak.x[k].abs().ln_1p()).sum::<f64>();
+    let copies = peaks.iter().filter(|peak| (peak.value - best.value).abs() < 1e-7);
+    Some(copies.fold(best, |plain, peak| if size(peak) < size(plain) { peak } else { plain }))
+}
+
 impl Curved {
     pub(super) fn maximum_likelihood(
         &self,
@@ -62,12 +76,19 @@ impl Curved {
         let (starts, scoring) =
             (Starts { model: self, prepared, rows: &rows }, Scoring::new(self, prepared, true)?);
         let has_known_noise = scoring.is_least_squares && scoring.left_out.is_none();
-        let mut peaks = match start {
-            Some(start) => vec![starts.local(start)?.ok_or_else(|| {
+        let origin = vec![0.0; prepared.dim()];
+        let only = match start {
+            Some(start) => Some(starts.local(start)?.ok_or_else(|| {
                 Error::Invalid(
                     "the likelihood is zero, or not finite, at start; choose another".into(),
                 )
-            })?],
+            })?),
+            None if self.covariates > 0 && self.is_concave()? => starts.local(&origin)?,
+            None => None,
+        };
+        let is_global = only.is_none();
+        let mut peaks = match only {
+            Some(peak) => vec![peak],
             None if prepared.dim() > 1 || has_known_noise => starts.global(4)?,
             None => vec![],
         };
@@ -101,10 +122,11 @@ impl Curved {
             LogFunction { axes: prepared.axes.clone(), has_breaks: target.has_breaks(), function };
         // Scans cost a pass over the rows for each point. With many rows, a smooth curve's peaks are
         // left to the climbs from many starts.
-        if start.is_none() && (peaks.is_empty() || rows.count() <= MOST_ROWS || !self.is_plain()) {
+        if is_global && (peaks.is_empty() || rows.count() <= MOST_ROWS || !self.is_plain()) {
             peaks = find_modes(&target, peaks)?;
         }
-        let rough = peaks.into_iter().next().ok_or_else(|| self.why_nowhere(&rows))?;
+        let rough =
+            plainest(&prepared.axes, &peaks).cloned().ok_or_else(|| self.why_nowhere(&rows))?;
         // Along a ridge that is level, rounding alone can make a peak.
         if self.covariates > 0
             && let Some(cause) = self.blindness(&rows, &rough.x)?
@@ -214,14 +236,21 @@ impl Curved {
             .collect())
     }
 
-    /// Says which parameter the data cannot tell from the others, if that is so both near `x`, on
+    /// Says which parameter the data cannot tell from the others, if that is so at and near `x`, on
     /// the model's own axes, and at ordinary points.
     pub(super) fn blindness(&self, rows: &Rows, x: &[f64]) -> Result<Option<String>> {
         let (charted, free) = (&self.likelihood()?.charted, self.free_entries());
         let (mut last, mut tried) = (0, 0);
-        for (limit, shift) in [(f64::MAX, 0.0), (20.0, 0.0), (0.0, 0.3), (0.0, 1e-4)] {
+        let trials = [
+            (f64::MAX, 0.0, 0.0),
+            (f64::MAX, 0.0, 0.01),
+            (20.0, 0.0, 0.01),
+            (0.0, 0.3, 0.01),
+            (0.0, 1e-4, 0.01),
+        ];
+        for (limit, shift, stretch) in trials {
             let generic = |(x, k): (&f64, i32)| {
-                (x.clamp(-limit, limit) + shift) * (1.0 + 0.01 * f64::from(k))
+                (x.clamp(-limit, limit) + shift) * (1.0 + stretch * f64::from(k))
             };
             let score = self.score_rows(
                 rows,

@@ -14,7 +14,7 @@ use super::posterior::CurvedPosterior;
 use crate::expression::Columns;
 use crate::families::{Compiled, Numeric};
 use crate::inference::share_pilots;
-use crate::integration::{Features, Table};
+use crate::integration::{Features, LEAST_FACTOR, Table};
 use crate::interface::{Density, Probability, Support};
 use crate::numerics::{random, small, threads};
 use crate::{Error, Result, cached, fail, require};
@@ -115,7 +115,7 @@ impl Predictive {
             self.member_tails(nodes, &[y], &mut both)?;
             out.iter_mut()
                 .zip(&both[usize::from(upper) * both.len() / 2..])
-                .for_each(|(out, tail)| *out = tail.ln());
+                .for_each(|(out, tail)| *out = tail.ln().max(LEAST_FACTOR));
             Ok(())
         };
         self.tilted(&log_tail, &[y])

@@ -141,6 +141,7 @@ impl<'g> Expr<'g> {
                 (Mul | Div | Absorb, Some(a), _) => -a.binary(operation, b),
                 (Mul | Div | Absorb, _, Some(b)) => -a.binary(operation, b),
                 (Div, ..) => a.as_logistic(b).unwrap_or_else(plain),
+                (Sub, ..) => a.as_log_odds(b).unwrap_or_else(plain),
                 _ => plain(),
             },
         }
@@ -151,6 +152,12 @@ impl<'g> Expr<'g> {
         let (one, power) = denominator.operands_of(Binary::Add)?;
         let exponent = power.argument_of(Unary::Exp).filter(|_| one.value() == Some(1.0))?;
         (self == one).then(|| (-exponent).expit()).or((self == power).then(|| exponent.expit()))
+    }
+
+    /// ln(1 + e^x) - ln(1 + e^-x), which is x.
+    fn as_log_odds(self, other: Self) -> Option<Self> {
+        let (x, y) = (self.argument_of(Unary::Softplus)?, other.argument_of(Unary::Softplus)?);
+        (-x == y).then_some(x)
     }
 
     /// `constant - self`, where a form that does not cancel is known.

@@ -11,6 +11,10 @@ use super::tails::Tail;
 use super::{laplace, qmc};
 use crate::{Error, Result, fail};
 
+/// The log of a factor that has underflowed. Were it minus infinity, a tilted table would lose the
+/// weights of such nodes, and with them the sign that it stops short of another factor.
+pub const LEAST_FACTOR: f64 = -1000.0;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scheme {
     Quadrature,

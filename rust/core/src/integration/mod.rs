@@ -26,7 +26,7 @@ mod tails;
 
 pub use climb::{Climb, Mode};
 pub use design::{axis_grid, local_peaks, spread_points};
-pub use integral::{Integral, Scheme};
+pub use integral::{Integral, LEAST_FACTOR, Scheme};
 pub use interpolation::{Pointwise, Within, interpolate};
 pub use log_density::{Axis, LogDensity, LogFunction, Scale, Tilted};
 pub use nested::{Accuracy, MAX_QUADRATURE_DIM, marginal, quadrature};

@@ -180,15 +180,36 @@ impl<'a> Search<'a> {
         values_at(self.density, positions.len(), |i, k| if k == axis { positions[i] } else { x[k] })
     }
 
+    /// For each cell of an axis's grid, whether the finest scan could tell its peaks apart. Where it
+    /// could not, as for a phase of 1e9, more points would only find aliases.
+    fn resolvable(&self, x: &[f64], axis: usize, finest: u32) -> Result<Vec<bool>> {
+        const WINDOW: usize = 16;
+        let grid = axis_grid(&self.density.axes()[axis], 0);
+        let window = |cell: &[f64]| {
+            let (from, step) = (cell[0], (cell[1] - cell[0]) / f64::from(1 << finest));
+            // Uneven steps, so that no frequency can pass for a slow one.
+            (0..WINDOW).map(move |k| from + step * 0.3 * (k as f64).powf(1.2))
+        };
+        let values = self.along(x, axis, &grid.windows(2).flat_map(window).collect::<Vec<_>>())?;
+        Ok(values.chunks(WINDOW).map(|values| local_peaks(values).len() < 5).collect())
+    }
+
     /// Scans the whole of an axis. One that oscillates is refined until no new peaks appear.
     fn scan_axis(&mut self, x: &[f64], axis: usize) -> Result<()> {
         let kind = &self.density.axes()[axis];
         let is_thorough =
             x.len() <= MAX_QUADRATURE_DIM && !matches!(kind.scale, Scale::Periodic(_));
         let finest = if is_thorough { 10 } else { 6 };
+        let resolvable = if kind.oscillates { self.resolvable(x, axis, finest)? } else { vec![] };
         let mut peaks = 0;
         for refinement in (0..=finest).step_by(2) {
-            let positions = axis_grid(kind, refinement);
+            let mut positions = axis_grid(kind, refinement);
+            if refinement > 0 {
+                let is_kept = |&(i, _): &(usize, &f64)| {
+                    i % (1 << refinement) == 0 || resolvable[i >> refinement]
+                };
+                positions = positions.iter().enumerate().filter(is_kept).map(|(_, &x)| x).collect();
+            }
             let values = self.along(x, axis, &positions)?;
             let found = if kind.oscillates { local_peaks(&values).len() } else { peaks };
             if found == peaks || refinement == finest {

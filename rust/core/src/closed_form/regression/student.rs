@@ -6,8 +6,9 @@ use std::sync::{Arc, OnceLock};
 use rand::RngExt;
 use rand_distr::ChiSquared;
 
+use crate::integration::{Within, interpolate};
 use crate::interface::{Densities, Density, Failure, Probability, Support};
-use crate::numerics::elementary::{ln, ln1p};
+use crate::numerics::elementary::{exp_shifted, ln, ln1p};
 use crate::numerics::random::{self, Rng};
 use crate::numerics::simd::*;
 use crate::numerics::special::{ln_gamma_half_step, normal_quantile, student_tails};
@@ -201,12 +202,32 @@ impl Densities for Students {
     }
 
     fn tail(&self, points: &[f64], upper: bool, out: &mut [f64]) -> Result<Failure> {
+        // The side that is wanted becomes the upper one. At a point mass, the lower side has it.
+        let (sign, at_mass) = if upper { (1.0, f64::INFINITY) } else { (-1.0, f64::NEG_INFINITY) };
         self.in_parts(out, |start, locations, scales, out| {
             for (i, out) in out.iter_mut().enumerate() {
-                let found = self.tails_at(points[start + i], locations[i], scales[i]);
-                *out = if upper { found.above } else { found.below };
+                let gap = points[start + i] - locations[i];
+                *out =
+                    if gap == 0.0 && scales[i] == 0.0 { at_mass } else { sign * gap / scales[i] };
             }
-        })
+        })?;
+        threads::for_each(out.chunks_mut(1 << 16), |out| {
+            let sizes: Vec<f64> = out.iter().map(|t| t.abs()).collect();
+            let mut logs = vec![0.0; out.len()];
+            let log_tails = |sizes: &[f64], logs: &mut [f64]| {
+                logs.iter_mut()
+                    .zip(sizes)
+                    .for_each(|(log, &t)| *log = self.standard.tails(t).above.ln());
+                Ok(())
+            };
+            interpolate(&log_tails, &sizes, &mut logs, 1e-13, Within::Value)?;
+            exp_shifted(&mut logs, 0.0);
+            out.iter_mut()
+                .zip(logs)
+                .for_each(|(t, tail)| *t = if *t < 0.0 { 1.0 - tail } else { tail });
+            Ok(())
+        })?;
+        Ok(None)
     }
 
     fn quantile(&self, tails: &[f64], upper: bool, out: &mut [f64]) -> Result<Failure> {

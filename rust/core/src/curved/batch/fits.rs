@@ -10,7 +10,9 @@ use super::newton::{Precision, climb};
 use super::scan::Scan;
 use crate::curved::Curved;
 use crate::expression::Columns;
+use crate::integration::spread_points;
 use crate::interface::{Failure, Model, Statistics, fill_missing_rows};
+use crate::numerics::elementary::largest;
 use crate::numerics::threads;
 use crate::space::Charted;
 use crate::{Error, Result};
@@ -38,6 +40,23 @@ fn search(cases: &Cases, case: usize) -> Result<Option<Vec<f64>>> {
     }
 }
 
+/// Whether climbs from all over the domain reach a second peak in any case. With several axes a scan
+/// is too sparse to find every peak, so it serves only likelihoods that show no sign of having more.
+fn has_rivals(charted: &Charted, cases: &Cases) -> Result<bool> {
+    const STARTS: usize = 48;
+    let points = spread_points(&charted.axes, STARTS);
+    let rivalled = threads::map(cases.count, |case| {
+        let copies = cases.select(&[case; STARTS]);
+        let summits = climb(&copies, (0..STARTS).collect(), &points, Precision::Rounding)?;
+        let top = largest(&summits.heights);
+        let is_rival = |(&height, &flat): (&f64, &f64)| {
+            (top - 30.0..top - 1e-3).contains(&height) && flat < height - 1.0
+        };
+        Ok(summits.heights.iter().zip(&summits.flat).any(is_rival))
+    })?;
+    Ok(rivalled.contains(&true))
+}
+
 impl Fitter {
     /// The pilots that pay for this many cases.
     pub fn pilots(cases: usize) -> usize {
@@ -56,6 +75,9 @@ impl Fitter {
             return Ok(None);
         }
         let charted = model.likelihood()?.charted.clone();
+        if space.dim() > 1 && has_rivals(&charted, pilots)? {
+            return Ok(None);
+        }
         let Some(near) = Scan::near(&charted, pilots, fits)? else { return Ok(None) };
         // The pilots of a simulation are like its cases. Those of a batch may be unlike the rest.
         let wide = (space.dim() == 1).then(|| near.widened(&charted));

@@ -52,24 +52,41 @@ impl Search<'_> {
         })
     }
 
-    /// The tail at y, with the accuracy that a search needs there. `own` is a table that was made
-    /// for an earlier step, since none of the shared ones served it.
-    fn tail(&self, y: f64, own: &mut Option<Table>) -> Result<f64> {
+    /// The tail at y, with the accuracy that a search needs there. `own` holds the tables made for
+    /// earlier steps that the shared ones did not serve, each with its y.
+    fn tail(&self, y: f64, own: &mut Vec<(f64, Table)>) -> Result<f64> {
         let tolerance = self.density.posterior.integral().tolerance;
-        for rung in 0..if own.is_some() { 1 } else { RUNGS } {
-            if let Some(table) = if own.is_some() { own.as_ref() } else { self.table(rung)? } {
-                let Expectation { mean, error, .. } = self.read(table, y, &[])?[0];
-                // A table that misses most of a tail also understates its error.
-                let rough = 0.1 * (mean - self.wanted).abs().min(mean);
-                if mean > 1e-280 && error <= rough.max(tolerance * mean) {
-                    return Ok(mean);
-                }
+        let serves = |table: &Table, share: f64| -> Result<Option<f64>> {
+            let Expectation { mean, error, .. } = self.read(table, y, &[])?[0];
+            // A table understates its error if it misses most of a tail, or if the members' tails step
+            // between its nodes. So the error must be a small share of the distance to the level.
+            let rough = share * (mean - self.wanted).abs().min(mean);
+            Ok((mean > 1e-280 && error <= rough.max(tolerance * mean)).then_some(mean))
+        };
+        // A table made for a tail holds every smaller tail, but may stop short of a larger one.
+        let beyond = |made: &(f64, Table)| if self.upper { y - made.0 } else { made.0 - y };
+        let inner = own
+            .iter()
+            .filter(|made| beyond(made) >= 0.0)
+            .min_by(|a, b| beyond(a).total_cmp(&beyond(b)));
+        if let Some((_, table)) = inner
+            && let Some(tail) = serves(table, 1e-4)?
+        {
+            return Ok(tail);
+        }
+        for rung in 0..RUNGS {
+            if let Some(table) = self.table(rung)?
+                && let Some(tail) = serves(table, 0.02)?
+            {
+                return Ok(tail);
             }
         }
-        let made = self.density.tail_table(y, self.upper)?;
-        let tail = made.as_ref().map_or(0.0, |(log_tail, _)| log_tail.exp());
-        *own = made.map(|(_, table)| table);
-        Ok(tail)
+        let Some((log_tail, table)) = self.density.tail_table(y, self.upper)? else {
+            return Ok(0.0);
+        };
+        own.drain(..own.len().saturating_sub(3));
+        own.push((y, table));
+        Ok(log_tail.exp())
     }
 
     /// Halley's steps from near the root, if the shared tables serve it. `scale` is a distance in
@@ -132,7 +149,7 @@ impl Predictive {
             }
             start.0 = y;
         }
-        let mut own = None;
+        let mut own = Vec::new();
         root(start, &mut |y| search.tail(y, &mut own))
     }
 }
