@@ -216,3 +216,9 @@ def test_bad_bounds():
         cx.NormalRegression(1).divergence(cx.Bounds([1, 1, 1], 2), [1, 1])
     with pytest.raises(TypeError, match="consistent_set"):
         NILE.mle(cx.Bounds([1, 5], [2, 6], 3))
+
+
+def test_bounds_whose_spread_is_lost_to_rounding_are_refused():
+    model, x = models.location_scale(), 1e9 + np.arange(5.0)
+    with pytest.raises(ValueError, match="subtract a typical value"):
+        model.divergence(model.statistic(cx.Bounds(x, x)), [1e9 + 2, 1.5])

@@ -107,6 +107,19 @@ impl FamilyProjector {
         }
         // The solver may even settle there, on a spread that is only rounding.
         if self.only_touches(target, &multipliers, &member, solver.mean()) {
+            // That says nothing if rounding would also swallow the spread of a member beside the box.
+            let is_beside = eta
+                .iter()
+                .zip(&origin)
+                .all(|(own, corner)| (own - corner).abs() <= 1e-4 * corner.abs());
+            let loses_spread = |factor: f64| {
+                let nudged: Vec<f64> = eta.iter().map(|own| own * factor).collect();
+                !self.shift.at(&nudged, &base).iter().all(|shift| shift.is_finite())
+            };
+            require!(
+                !(is_beside && (loses_spread(1.0 + 1e-13) || loses_spread(1.0 - 1e-13))),
+                "the bounds are on raw moments, whose rounding leaves no spread this far from zero; subtract a typical value from the data"
+            );
             return Ok(f64::INFINITY);
         }
         let divergence = outcome?;
