@@ -7,6 +7,7 @@ import pytest
 from scipy import integrate, optimize, stats
 
 import curvexp as cx
+import models
 from support import assert_close
 
 POSITIVE, LINE = (0, np.inf), (-np.inf, np.inf)
