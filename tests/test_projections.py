@@ -222,4 +222,4 @@ def test_bad_bounds():
 def test_bounds_whose_spread_is_lost_to_rounding_are_refused():
     model, x = models.location_scale(), 1e9 + np.arange(5.0)
     with pytest.raises(ValueError, match="subtract a typical value"):
-        model.divergence(model.statistic(cx.Bounds(x, x)), [1e9 + 2, 1.5])
+        model.divergence(model.statistic(cx.Bounds(x, x)), [1e9 + 5, 1.5])

@@ -148,6 +148,8 @@ def test_a_forked_pool():
 )
 def test_ctrl_c(model, u, given):
     before = cx.risk(cx.FisherCircle(), 0, 10)
+    # A shell starts background jobs with this signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         cx.risk(model, u, 12, replicates=1e10, given=given)
