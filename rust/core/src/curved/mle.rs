@@ -76,14 +76,14 @@ impl Curved {
         let (starts, scoring) =
             (Starts { model: self, prepared, rows: &rows }, Scoring::new(self, prepared, true)?);
         let has_known_noise = scoring.is_least_squares && scoring.left_out.is_none();
-        let origin = vec![0.0; prepared.dim()];
+
         let only = match start {
             Some(start) => Some(starts.local(start)?.ok_or_else(|| {
                 Error::Invalid(
                     "the likelihood is zero, or not finite, at start; choose another".into(),
                 )
             })?),
-            None if self.covariates > 0 && self.is_concave()? => starts.local(&origin)?,
+            None if self.covariates > 0 && self.is_concave()? => starts.only_peak()?,
             None => None,
         };
         let is_global = only.is_none();

@@ -242,10 +242,19 @@ impl Starts<'_> {
 
     /// Climbs from one point of the space.
     pub fn local(&self, start: &[f64]) -> Result<Option<Mode>> {
+        self.climbed(start, &STYLES)
+    }
+
+    /// The peak of a concave likelihood on unbounded axes, which needs little damping.
+    pub fn only_peak(&self) -> Result<Option<Mode>> {
+        self.climbed(&vec![0.0; self.prepared.dim()], &STYLES[4..5])
+    }
+
+    fn climbed(&self, start: &[f64], styles: &[Damping]) -> Result<Option<Mode>> {
         self.model.space.check(start).map_err(|error| error.within("start"))?;
         let scoring = Scoring::new(self.model, self.prepared, true)?;
         let x = self.prepared.charted.space.coordinates(start);
-        let mut runs: Vec<Run> = STYLES.iter().map(|&style| Run::new(x.clone(), style)).collect();
+        let mut runs: Vec<Run> = styles.iter().map(|&style| Run::new(x.clone(), style)).collect();
         scoring.climb(self.rows, &mut runs, 5000, 1e-12, false)?;
         let best = runs.iter().map(|run| run.score.value).fold(f64::NEG_INFINITY, f64::max);
         let earliest =
