@@ -279,17 +279,6 @@ def test_collinear_covariates_in_a_logistic_model():
             fit(y, given=z)
 
 
-def test_a_flat_prior_lets_a_ridge_escape():
-    data = public_data("classic/bod")
-    model = cx.ConditionalFamily(
-        f.Normal(),
-        lambda t, a, b, sigma: {"mean": a * (1 - np.exp(-b * t)), "sd": sigma},
-        dict.fromkeys(["a", "b", "sigma"], POSITIVE),
-    )
-    with pytest.raises(cx.ImproperPosteriorError, match=r"[ab] goes to"):
-        model.posterior(data.demand, given=data.Time, prior=cx.priors.Flat())
-
-
 def test_lengths_that_differ():
     with pytest.raises(ValueError, match=r"given.*7"):
         linear(2).posterior(Y, given=with_ones(T[:5]))

@@ -219,7 +219,9 @@ def test_bad_bounds():
         NILE.mle(cx.Bounds([1, 5], [2, 6], 3))
 
 
-def test_bounds_whose_spread_is_lost_to_rounding_are_refused():
-    model, x = models.location_scale(), 1e9 + np.arange(5.0)
+@pytest.mark.parametrize("origin", [1e7, 1e9, 1e12])
+@pytest.mark.parametrize("offset", [2, 5])
+def test_bounds_whose_spread_is_lost_to_rounding_are_refused(origin, offset):
+    model, x = models.location_scale(), origin + np.arange(5.0)
     with pytest.raises(ValueError, match="subtract a typical value"):
-        model.divergence(model.statistic(cx.Bounds(x, x)), [1e9 + 5, 1.5])
+        model.divergence(model.statistic(cx.Bounds(x, x)), [origin + offset, 1.5])

@@ -17,6 +17,8 @@ use crate::{Error, Result, require};
 const MAX_SIZE: usize = 64;
 /// Past this divergence rounding loosens the solver's tolerance, and can hide a boundary.
 const BLURRED: f64 = 1e3;
+/// The relative error of a raw moment, with room for that of its sum.
+const ROUNDING: f64 = 1e-13;
 
 pub struct FamilyProjector {
     model: Arc<Curved>,
@@ -83,6 +85,11 @@ impl FamilyProjector {
     ) -> Result<f64> {
         let (base, eta) = self.member(u)?;
         let origin = target.nearest(&eta);
+        let is_point =
+            (0..eta.len()).all(|j| target.upper[j] - target.lower[j] <= ROUNDING * origin[j].abs());
+        if is_point && self.loses_spread(&origin, &base) {
+            self.check_spread(&eta, &origin, &base)?;
+        }
         if origin == eta {
             return Ok(0.0);
         }
@@ -107,24 +114,31 @@ impl FamilyProjector {
         }
         // The solver may even settle there, on a spread that is only rounding.
         if self.only_touches(target, &multipliers, &member, solver.mean()) {
-            // That says nothing if rounding would also swallow the spread of a member beside the box.
-            let is_beside = eta
-                .iter()
-                .zip(&origin)
-                .all(|(own, corner)| (own - corner).abs() <= 1e-4 * corner.abs());
-            let loses_spread = |factor: f64| {
-                let nudged: Vec<f64> = eta.iter().map(|own| own * factor).collect();
-                !self.shift.at(&nudged, &base).iter().all(|shift| shift.is_finite())
-            };
-            require!(
-                !(is_beside && (loses_spread(1.0 + 1e-13) || loses_spread(1.0 - 1e-13))),
-                "the bounds are on raw moments, whose rounding leaves no spread this far from zero; subtract a typical value from the data"
-            );
+            self.check_spread(&eta, &origin, &base)?;
             return Ok(f64::INFINITY);
         }
         let divergence = outcome?;
         last.extend(solver.mean().iter().zip(&origin).map(|(mean, origin)| mean + origin));
         Ok(divergence)
+    }
+
+    /// Whether rounding these raw moments could leave them no member.
+    fn loses_spread(&self, eta: &[f64], base: &[f64]) -> bool {
+        [1.0 + ROUNDING, 1.0 - ROUNDING].iter().any(|factor| {
+            let nudged: Vec<f64> = eta.iter().map(|own| own * factor).collect();
+            !self.shift.at(&nudged, base).iter().all(|shift| shift.is_finite())
+        })
+    }
+
+    /// For a box that shows no spread. That says nothing if a member beside it would show none either.
+    fn check_spread(&self, eta: &[f64], corner: &[f64], base: &[f64]) -> Result<()> {
+        let is_beside =
+            eta.iter().zip(corner).all(|(own, corner)| (own - corner).abs() <= 1e-4 * corner.abs());
+        require!(
+            !(is_beside && self.loses_spread(eta, base)),
+            "the bounds are on raw moments, whose rounding leaves no spread this far from zero; subtract a typical value from the data"
+        );
+        Ok(())
     }
 
     /// The divergence at an ordinary point. All members but those on the family's boundary share one
