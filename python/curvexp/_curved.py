@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -136,15 +137,25 @@ class _Bound(_Traced, ConditionalModel):
     def _eta_shape(self, statistic: Statistic) -> tuple[int, ...]:
         return _core.records(self._core, statistic._core), self._statistic_size
 
+    @cached_property
+    def _noise(self) -> tuple[int, str, float] | None:
+        """The entry and the name of a parameter that only scales the noise, and a value for it."""
+        entry = _core.noise_entry(self._core)
+        if entry is None:
+            return None
+        return entry, self.names[entry], float(self._parameters.examples()[0, entry])
+
     def _start(self, start: Any) -> list[float] | None:
-        """A start may leave out a parameter that only scales the noise."""
-        noise = None if start is None else _core.noise_entry(self._core)
-        if noise is not None:
-            name, value = self.names[noise], self._parameters.examples()[0, noise]
+        """A start may leave out the noise."""
+        if start is not None and self._noise:
+            entry, name, value = self._noise
             if hasattr(start, "keys") and {*start.keys(), name} == set(self._parameters.shapes):
                 start = {name: value, **dict(start)}
-            elif not isinstance(start, Mapping) and np.size(start) == self._parameters.size - 1:
-                start = np.insert(as_floats(start, "start"), noise, value)
+            elif not isinstance(start, Mapping):
+                start = as_floats(start, "start")
+                if start.size == self._parameters.size - 1:
+                    start = start.ravel().tolist()
+                    start.insert(entry, value)
         return super()._start(start)
 
 

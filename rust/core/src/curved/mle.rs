@@ -20,17 +20,18 @@ fn polish(
     rows: &Rows,
     best: &mut [f64],
     step: impl Fn(&Score) -> (Vec<f64>, f64),
-) {
+) -> Result<()> {
     let (mut x, mut least) = (best.to_vec(), 1e-6);
     for _ in 0..6 {
-        let (step, squared) = step(&scoring.at(rows, &x)[0]);
+        let (step, squared) = step(&scoring.at(rows, &x)?[0]);
         if squared >= 0.25 * least || squared.is_nan() {
-            return;
+            break;
         }
         least = squared;
         best.copy_from_slice(&x);
         x.iter_mut().zip(step).for_each(|(x, step)| *x += step);
     }
+    Ok(())
 }
 
 /// Newton's step, for a basis that whitens the Hessian of the log likelihood over `unit`.
@@ -77,15 +78,32 @@ impl Curved {
             (Starts { model: self, prepared, rows: &rows }, Scoring::new(self, prepared, true)?);
         let has_known_noise = scoring.is_least_squares && scoring.left_out.is_none();
 
+        let is_concave = self.covariates > 0 && self.is_concave()?;
+        let zeros = vec![0.0; prepared.dim()];
+        if let Some(start) = start.or(is_concave.then_some(&zeros)).filter(|_| self.covariates > 0)
+            && let Some(x) = starts.direct(start)?
+        {
+            return Ok(prepared.charted.point(&x));
+        }
+        let finished = |peak: &Mode| {
+            let score = scoring.at(&rows, &peak.x)?.swap_remove(0);
+            let x = starts.regular_peak(&scoring, peak.x.clone(), score)?;
+            Ok::<_, Error>(x.map(|x| prepared.charted.point(&x)))
+        };
         let only = match start {
             Some(start) => Some(starts.local(start)?.ok_or_else(|| {
                 Error::Invalid(
                     "the likelihood is zero, or not finite, at start; choose another".into(),
                 )
             })?),
-            None if self.covariates > 0 && self.is_concave()? => starts.only_peak()?,
+            None if is_concave => starts.only_peak()?,
             None => None,
         };
+        if let Some(peak) = &only
+            && let Some(u) = finished(peak)?
+        {
+            return Ok(u);
+        }
         let is_global = only.is_none();
         let mut peaks = match only {
             Some(peak) => vec![peak],
@@ -105,7 +123,7 @@ impl Curved {
         // its place goes that size, or what keeps an exact fit's peak well above rounding.
         let (target, unit) = match peaks.first_mut().filter(|_| has_known_noise) {
             Some(peak) => {
-                let score = &scoring.at(&rows, &peak.x)[0];
+                let score = &scoring.at(&rows, &peak.x)?[0];
                 let own = scoring.unit(&rows, score.value);
                 let unit = Some(own.max(1e-16 * scoring.magnitude(&peak.x, score)))
                     .filter(|&unit| unit > 1e-280)
@@ -127,6 +145,9 @@ impl Curved {
         }
         let rough =
             plainest(&prepared.axes, &peaks).cloned().ok_or_else(|| self.why_nowhere(&rows))?;
+        if is_global && let Some(u) = finished(&rough)? {
+            return Ok(u);
+        }
         // Along a ridge that is level, rounding alone can make a peak.
         if self.covariates > 0
             && let Some(cause) = self.blindness(&rows, &rough.x)?
@@ -143,8 +164,8 @@ impl Curved {
         }
         if mode.x.iter().all(|x| x.is_finite()) {
             let scoring = Scoring::new(self, prepared, false)?;
-            polish(&scoring, &rows, &mut mode.x, |score| newton_step(&mode.basis, unit, score));
-            polish(&scoring, &rows, &mut mode.x, |score| scoring_step(unit, score));
+            polish(&scoring, &rows, &mut mode.x, |score| newton_step(&mode.basis, unit, score))?;
+            polish(&scoring, &rows, &mut mode.x, |score| scoring_step(unit, score))?;
         }
         Ok(prepared.charted.point(&mode.x))
     }
@@ -192,7 +213,7 @@ impl Curved {
             },
         )?;
         let mut found = Score::default();
-        score(tape, free.len(), Columns::one(u), rows, std::slice::from_mut(&mut found));
+        score(tape, free.len(), Columns::one(u), rows, std::slice::from_mut(&mut found))?;
         Ok(found)
     }
 
@@ -266,7 +287,7 @@ impl Curved {
         let means = free.len() - usize::from(self.noise()?.is_some());
         let cause = match self.covariates {
             0 => String::new(),
-            _ if rows.count() < means => {
+            _ if rows.count() < means && rows.total < means as f64 + 0.5 => {
                 format!(". There are too few rows: {} for {means} parameters", rows.count())
             }
             _ => ". The covariates may be collinear, or take too few distinct values".into(),

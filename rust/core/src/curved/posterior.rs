@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use super::band::Band;
 use super::batch::Shared;
-use super::collapsed::{CollapsedPosterior, Conjugate};
+use super::collapsed::CollapsedPosterior;
 use super::integrated::Integrated;
 use super::mean_curve::MeanCurve;
 use super::model::Curved;
 use super::predictive::{Predictive, Predictives};
 use super::prior::{Kind, Prepared};
 use super::starts::Starts;
-use super::statistic::Rows;
+use super::statistic::{Rows, replicates};
 use super::target::{StandIn, Target};
 use crate::expression::Columns;
 use crate::families::Member;
@@ -38,7 +38,11 @@ impl CurvedBayes {
         scheme: Scheme,
         accuracy: Accuracy,
     ) -> Result<CurvedPosterior> {
-        let rows = self.model.rows(&statistic);
+        let mut rows = self.model.rows(&statistic);
+        // Where a summary is only means, pooling replicates changes the log likelihood by a constant.
+        if self.model.covariates > 0 && self.model.compiled.sizes.spreads == 0 {
+            rows = rows.pooled(self.model.row_summary()).unwrap_or(rows);
+        }
         let hints =
             Starts { model: &self.model, prepared: &self.prepared, rows: &rows }.hints(start)?;
         self.integrate_from(statistic, rows, hints, scheme, accuracy)
@@ -76,10 +80,7 @@ impl CurvedBayes {
         accuracy: Accuracy,
     ) -> Result<CurvedPosterior> {
         let (model, prepared) = (&*self.model, &*self.prepared);
-        // Where a summary is only means, pooling replicates changes the log likelihood by a constant.
-        let may_pool = model.covariates > 0 && model.compiled.sizes.spreads == 0;
-        let pooled = may_pool.then(|| rows.pooled(model.row_summary())).flatten();
-        let target = Target::new(model, prepared, pooled.as_ref().unwrap_or(&rows), true)?;
+        let target = Target::new(model, prepared, &rows, true)?;
         let survey = Survey::new(&target, hints)
             .map_err(|error| self.explained(&rows, error))?
             .ok_or_else(|| model.why_nowhere(&rows))?;
@@ -91,7 +92,7 @@ impl CurvedBayes {
             model: self.model.clone(),
             prepared: self.prepared.clone(),
             statistic,
-            rows: pooled.unwrap_or(rows),
+            rows,
             stand_in: None,
             parameters,
         })
@@ -114,7 +115,7 @@ impl Bayes for CurvedBayes {
     ) -> Result<Arc<dyn Posterior>> {
         let (scheme, accuracy) = ParameterPosterior::plan(options, self.prepared.dim())?;
         let start = options.start.as_deref();
-        match *cached(&self.prepared.conjugate, || Conjugate::find(&self.model, &self.prepared))? {
+        match self.prepared.conjugate(&self.model)? {
             Some(noise) if scheme == Scheme::Quadrature => Ok(Arc::new(CollapsedPosterior::new(
                 (*self).clone(),
                 noise,
@@ -195,7 +196,13 @@ impl CurvedPosterior {
     }
 
     /// The summary of the predictive distribution at each row of covariates, one after another.
-    pub(super) fn summaries(&self, given: &[f64], count: usize) -> Result<Vec<f64>> {
+    /// `number` gives the user's number for a row.
+    pub(super) fn summaries(
+        &self,
+        given: &[f64],
+        count: usize,
+        number: &(dyn Fn(usize) -> usize + Sync),
+    ) -> Result<Vec<f64>> {
         let (model, target, tape) =
             (&*self.model, self.target()?, self.prepared.moments(&self.model)?);
         let (size, locations) = (model.compiled.sizes.summary(), model.compiled.sizes.locations);
@@ -236,7 +243,10 @@ impl CurvedPosterior {
             let name = |k: usize| match model.covariates {
                 0 => "the posterior mean of eta".into(),
                 _ => {
-                    format!("the posterior mean of eta at row {} of given", range.start + k / size)
+                    format!(
+                        "the posterior mean of eta at row {} of given",
+                        number(range.start + k / size)
+                    )
                 }
             };
             let means = self.integral().means(
@@ -276,7 +286,7 @@ impl CurvedPosterior {
                 self.members(&self.integral().table.centre, &given[row * width..][..width])?;
             Ok(Arc::new(Member::new(compiled.clone(), compiled.member_with(summary, &nearby)?)))
         };
-        self.summaries(given, count)?
+        self.summaries(given, count, &|row| row)?
             .chunks(compiled.sizes.summary())
             .enumerate()
             .map(member)
@@ -286,8 +296,28 @@ impl CurvedPosterior {
     /// At each row of the data, for a conditional model.
     fn eta_mean(&self) -> Result<Vec<f64>> {
         let (model, given) = (&*self.model, self.model.covariates_of(&self.statistic));
-        let summaries =
-            self.summaries(&given, given.len().checked_div(model.covariates).unwrap_or(1))?;
+        let (width, size) = (model.covariates, model.compiled.sizes.summary());
+        let summaries = match width {
+            0 => self.summaries(&given, 1, &|row| row)?,
+            _ => {
+                let sets = replicates(given.len() / width, |row| {
+                    given[row * width..][..width].iter().copied()
+                });
+                let distinct: Vec<f64> = sets
+                    .iter()
+                    .flat_map(|set| &given[set[0] * width..][..width])
+                    .copied()
+                    .collect();
+                let mut all = vec![0.0; given.len() / width * size];
+                for (set, found) in sets
+                    .iter()
+                    .zip(self.summaries(&distinct, sets.len(), &|k| sets[k][0])?.chunks(size))
+                {
+                    set.iter().for_each(|row| all[row * size..][..size].copy_from_slice(found));
+                }
+                all
+            }
+        };
         let etas = model
             .compiled
             .expectation()?

@@ -3,9 +3,10 @@
 use std::sync::{Arc, OnceLock};
 
 use super::collapsed::Conjugate;
-use super::information::{Layout, axis_directions, whitened_jacobian};
+use super::information::{axis_directions, whitened_jacobian};
 use super::model::Curved;
 use super::noise::Noise;
+use super::totals::Layout;
 use crate::expression::{Expr, Graph, LazyTape, Tape};
 use crate::families::Exprs;
 use crate::inference::UserPrior;
@@ -32,11 +33,11 @@ pub struct Prepared {
     pub(super) log_mass: OnceLock<Result<f64>>,
     /// The prior alone, and with the likelihood.
     targets: [LazyTape; 2],
-    pub(super) scoring: [LazyTape; 2],
+    pub(super) scoring: [[LazyTape; 2]; 2],
     pub(super) linear_axes: OnceLock<Result<Vec<usize>>>,
     without_noise: OnceLock<Result<Arc<Charted>>>,
     misfit: LazyTape,
-    pub(super) conjugate: OnceLock<Result<Option<Conjugate>>>,
+    conjugate: OnceLock<Result<Option<Conjugate>>>,
     pub(super) standardisers: [LazyTape; 2],
     pub(super) means: LazyTape,
     members: LazyTape,
@@ -94,12 +95,26 @@ impl Prepared {
 
     /// The tape of a [`super::target::Target`], with coordinates as points. Its outputs are the log
     /// likelihood per unit weight, the prior's plain term, the callbacks' arguments and the Jacobian.
-    pub(super) fn target(&self, model: &Curved, with_likelihood: bool) -> Result<(&Tape, Layout)> {
+    /// There is no layout for a single row whose metric is at most a number: all is then in the
+    /// second output, and the row ends with its weight.
+    pub(super) fn target(
+        &self,
+        model: &Curved,
+        with_likelihood: bool,
+    ) -> Result<(&Tape, Option<Layout>)> {
+        let dim = match self.kind {
+            Kind::Jeffreys => self.dim(),
+            Kind::FlatLogScale(_) => self.dim() - 1,
+            _ => 0,
+        };
+        let (is_whole, jacobian_start) =
+            (model.covariates == 0 && dim < 2, 2 + self.callbacks.len());
         let family = &*model.compiled.family;
         let tape = self.targets[usize::from(with_likelihood)].get(
             self.dim(),
-            model.row_summary() + model.covariates,
+            model.row_summary() + model.covariates.max(1),
             |graph, x, row| {
+                let (row, weight) = row.split_at(model.row_summary() + model.covariates);
                 let (Chart { mut u, log_jacobians }, (summary, given)) =
                     (self.chart(graph, x), model.split_row(graph, row));
                 let parameters = model.parameters(graph, &u, given);
@@ -137,23 +152,28 @@ impl Prepared {
                         )?);
                     }
                 }
+                if is_whole {
+                    let plain = weight[0] * outputs[0] + outputs[1];
+                    let jacobian = outputs.split_off(jacobian_start);
+                    let whole = if dim == 0 {
+                        plain
+                    } else {
+                        plain + 0.5 * graph.dot(&jacobian, &jacobian).ln()
+                    };
+                    outputs[..2].fill(plain.equals(f64::NEG_INFINITY).select(plain, whole));
+                }
                 Ok(outputs)
             },
         )?;
-        let dim = match self.kind {
-            Kind::Jeffreys => self.dim(),
-            Kind::FlatLogScale(_) => self.dim() - 1,
-            _ => 0,
-        };
         Ok((
             tape,
-            Layout {
-                sums: 1,
-                jacobian_start: 2 + self.callbacks.len(),
-                outputs: tape.outputs(),
-                dim,
-            },
+            (!is_whole).then_some(Layout { sums: 1, jacobian_start, outputs: tape.outputs(), dim }),
         ))
+    }
+
+    /// The form of the prior on the noise, if it is conjugate.
+    pub(super) fn conjugate(&self, model: &Curved) -> Result<Option<Conjugate>> {
+        cached(&self.conjugate, || Conjugate::find(model, self)).copied()
     }
 
     /// The space of the other parameters, given the entry of the noise.

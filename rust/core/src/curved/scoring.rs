@@ -5,11 +5,12 @@
 
 use smallvec::SmallVec;
 
-use super::information::{Layout, Totals, axis_directions, whitened_jacobian};
+use super::information::{axis_directions, whitened_jacobian};
 use super::linear::project;
 use super::model::Curved;
 use super::prior::{Kind, Prepared};
 use super::statistic::Rows;
+use super::totals::{Layout, Totals};
 use crate::Result;
 use crate::expression::{Columns, Tape};
 use crate::integration::{Axis, Scale};
@@ -24,25 +25,23 @@ pub(super) struct Score {
 }
 
 /// Fills a score for each point, from a tape whose outputs are a value, its gradient and a Jacobian.
-pub(super) fn score(tape: &Tape, dim: usize, points: Columns, rows: &Rows, scores: &mut [Score]) {
-    let mut totals = Totals::new(
-        Layout { sums: 1 + dim, jacobian_start: 1 + dim, outputs: tape.outputs(), dim },
-        points.count(),
-    );
-    tape.run(points, rows.columns(), |block| {
-        totals.add(block, &rows.weights, 1.0);
-        for (point, score) in scores[block.points.clone()]
-            .iter_mut()
-            .enumerate()
-            .filter(|_| block.rows.end == rows.count())
-        {
+pub(super) fn score(
+    tape: &Tape,
+    dim: usize,
+    points: Columns,
+    rows: &Rows,
+    scores: &mut [Score],
+) -> Result<()> {
+    let layout = Layout { sums: 1 + dim, jacobian_start: 1 + dim, outputs: tape.outputs(), dim };
+    Totals::each(tape, layout, points, rows, 1.0, |totals, block| {
+        for (point, score) in scores[block.points.clone()].iter_mut().enumerate() {
             score.value = totals.sum(point, 0);
-            score.gradient.clear();
-            score.gradient.extend((1..=dim).map(|k| totals.sum(point, k)));
+            score.gradient.resize(dim, 0.0);
+            score.gradient.iter_mut().zip(1..).for_each(|(slope, k)| *slope = totals.sum(point, k));
             score.lower.resize(dim * dim, 0.0);
             totals.factor(point, &mut score.lower);
         }
-    });
+    })
 }
 
 /// How a run is damped. No one way suits every problem, and lanes are free.
@@ -163,8 +162,9 @@ impl Score {
 
 #[derive(Clone, Copy)]
 pub(super) struct Scoring<'a> {
-    tape: &'a Tape,
-    axes: &'a [Axis],
+    model: &'a Curved,
+    prepared: &'a Prepared,
+    pub axes: &'a [Axis],
     /// Whether values are minus half the sum of squares, whose own size sets the scale.
     pub is_least_squares: bool,
     /// The axis of the noise, if it is left out.
@@ -174,44 +174,56 @@ pub(super) struct Scoring<'a> {
 }
 
 impl<'a> Scoring<'a> {
-    pub fn new(model: &Curved, prepared: &'a Prepared, least_squares: bool) -> Result<Self> {
+    pub fn new(model: &'a Curved, prepared: &'a Prepared, least_squares: bool) -> Result<Self> {
         let noise = model.noise()?.filter(|noise| least_squares && noise.is_separable);
         // Where the peak alone is sought, a known noise is as irrelevant as an unknown one.
         let is_least_squares = noise.is_some()
             || (least_squares && matches!(prepared.kind, Kind::None) && model.has_known_noise()?);
-        let family = &*model.compiled.family;
-        let tape = prepared.scoring[usize::from(is_least_squares)].get(
-            prepared.dim(),
-            model.row_summary() + model.covariates,
-            |graph, x, row| {
-                let (mut u, (summary, given)) =
-                    (prepared.chart(graph, x).u, model.split_row(graph, row));
-                noise.into_iter().for_each(|noise| u[noise.entry] = graph.constant(noise.unit));
-                let parameters = model.parameters(graph, &u, given);
-                let value = if is_least_squares {
-                    model.misfit(&parameters, &summary)
-                } else {
-                    family.log_likelihood(&parameters, &summary)
-                };
-                let mut outputs =
-                    vec![family.violation(&parameters).select(f64::NEG_INFINITY, value)];
-                outputs.extend(x.iter().map(|&x| graph.derivatives(&[value], x)[0]));
-                outputs.extend(whitened_jacobian(
-                    graph,
-                    family,
-                    &parameters,
-                    &axis_directions(x, None),
-                )?);
-                Ok(outputs)
-            },
-        )?;
         Ok(Self {
-            tape,
+            model,
+            prepared,
             axes: &prepared.axes,
             is_least_squares,
             left_out: noise.map(|noise| noise.axis),
             linear: &[],
         })
+    }
+
+    /// A tape of the value, the gradient and the Jacobian. Without the Jacobian, a log likelihood is
+    /// spared too: its place only shows whether the point is valid.
+    fn tape(&self, with_metric: bool) -> Result<&'a Tape> {
+        let (model, family) = (self.model, &*self.model.compiled.family);
+        self.prepared.scoring[usize::from(self.is_least_squares)][usize::from(with_metric)].get(
+            self.axes.len(),
+            model.row_summary() + model.covariates,
+            |graph, x, row| {
+                let (mut u, (summary, given)) =
+                    (self.prepared.chart(graph, x).u, model.split_row(graph, row));
+                if let Some(noise) = model.noise()?.filter(|_| self.left_out.is_some()) {
+                    u[noise.entry] = graph.constant(noise.unit);
+                }
+                let parameters = model.parameters(graph, &u, given);
+                let value = if self.is_least_squares {
+                    model.misfit(&parameters, &summary)
+                } else {
+                    family.log_likelihood(&parameters, &summary)
+                };
+                let shown =
+                    if with_metric || self.is_least_squares { value } else { graph.constant(0.0) };
+                let mut outputs =
+                    vec![family.violation(&parameters).select(f64::NEG_INFINITY, shown)];
+                outputs.extend(graph.gradient(value, x));
+                if with_metric {
+                    outputs.extend(whitened_jacobian(
+                        graph,
+                        family,
+                        &parameters,
+                        &axis_directions(x, None),
+                    )?);
+                }
+                Ok(outputs)
+            },
+        )
     }
 
     /// The number of axes that are searched.
@@ -224,29 +236,44 @@ impl<'a> Scoring<'a> {
     }
 
     /// The score at each point, stored one point after another.
-    pub fn at(&self, rows: &Rows, points: &[f64]) -> Vec<Score> {
-        let mut scores = vec![Score::default(); points.len() / self.axes.len()];
-        score(
-            self.tape,
-            self.axes.len(),
-            Columns::by_item(points, self.axes.len()),
+    pub fn at(&self, rows: &Rows, points: &[f64]) -> Result<Vec<Score>> {
+        let dim = self.axes.len();
+        let mut scores = vec![Score::default(); points.len() / dim];
+        score(self.tape(true)?, dim, Columns::by_item(points, dim), rows, &mut scores)?;
+        Ok(scores)
+    }
+
+    /// For each point, the first output of the tape without a metric, and then the gradient.
+    pub fn slopes(&self, rows: &Rows, points: &[f64]) -> Result<Vec<f64>> {
+        let (dim, mut found) = (self.axes.len(), Vec::new());
+        let layout = Layout { sums: 1 + dim, jacobian_start: 0, outputs: 0, dim: 0 };
+        Totals::each(
+            self.tape(false)?,
+            layout,
+            Columns::by_item(points, dim),
             rows,
-            &mut scores,
-        );
-        scores
+            1.0,
+            |totals, block| {
+                for point in 0..block.points.len() {
+                    found.extend((0..=dim).map(|k| totals.sum(point, k)));
+                }
+            },
+        )?;
+        Ok(found)
     }
 
     /// Fits the linear axes of each point, and scores it.
-    pub fn settle(&self, rows: &Rows, points: &mut [f64], scores: &mut [Score]) {
+    pub fn settle(&self, rows: &Rows, points: &mut [f64], scores: &mut [Score]) -> Result<()> {
         let dim = self.axes.len();
-        score(self.tape, dim, Columns::by_item(points, dim), rows, scores);
+        score(self.tape(true)?, dim, Columns::by_item(points, dim), rows, scores)?;
         if !self.linear.is_empty() {
             points
                 .chunks_mut(dim)
                 .zip(&*scores)
                 .for_each(|(x, own)| project(self.axes, self.linear, own, x));
-            score(self.tape, dim, Columns::by_item(points, dim), rows, scores);
+            score(self.tape(true)?, dim, Columns::by_item(points, dim), rows, scores)?;
         }
+        Ok(())
     }
 
     /// What a change of one in the log likelihood amounts to, near a point of this value.
@@ -289,7 +316,7 @@ impl<'a> Scoring<'a> {
                 break;
             }
             threads::checkpoint()?;
-            self.settle(rows, &mut points, &mut trials);
+            self.settle(rows, &mut points, &mut trials)?;
             for ((run, x), trial) in
                 runs.iter_mut().filter(|run| run.active).zip(points.chunks(dim)).zip(&mut trials)
             {

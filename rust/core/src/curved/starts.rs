@@ -15,6 +15,9 @@ use crate::{Result, fail};
 /// Rows enough to tell good starts from bad ones.
 pub(super) const MOST_ROWS: usize = 2000;
 
+/// Up to this many rows, a pass over them costs less than the bookkeeping around it.
+const FEW_ROWS: usize = 256;
+
 /// The ways of damping a search from a given start. The earliest wins a tie, so the most cautious,
 /// which stays nearest to the start, come first.
 const STYLES: [Damping; 8] = {
@@ -48,10 +51,10 @@ impl Starts<'_> {
         mut points: Vec<f64>,
         lanes: usize,
         styles: &[usize],
-    ) -> Vec<Run> {
+    ) -> Result<Vec<Run>> {
         let dim = self.prepared.dim();
         let mut scores = vec![Score::default(); points.len() / dim];
-        scoring.settle(rows, &mut points, &mut scores);
+        scoring.settle(rows, &mut points, &mut scores)?;
         // The plainest point always runs. A point where the data see no parameter is a last resort.
         let rank = |(k, score): (usize, &Score)| {
             let seen = score.lower.iter().step_by(dim + 1).filter(|pivot| **pivot > 1e-100).count();
@@ -65,7 +68,7 @@ impl Starts<'_> {
             run.judge(x, &mut scores[k], 0.0);
             run
         };
-        order.iter().take(lanes).zip(styles.iter().cycle()).map(run).collect()
+        Ok(order.iter().take(lanes).zip(styles.iter().cycle()).map(run).collect())
     }
 
     /// A spread of `plain` points, and then `suggested` ones.
@@ -92,7 +95,8 @@ impl Starts<'_> {
         {
             return Ok(None);
         }
-        let mut runs = self.runs(scoring, rows, self.points(rows, LANES, 2 * LANES), LANES, &[6]);
+        let mut runs =
+            self.runs(scoring, rows, self.points(rows, LANES, 2 * LANES), LANES, &[6])?;
         for steps in [3, 1, 1, 1, 2] {
             scoring.climb(rows, &mut runs, steps, 1e-2, true)?;
             let Some((best, others)) = runs.split_first() else { break };
@@ -118,7 +122,7 @@ impl Starts<'_> {
         let points = self.points(rows, 2 * lanes, if free > 2 { 14 } else { 4 } * lanes);
         let (steps, kept) = (effort * (10 + 5 * free.min(6)), if rugged { 32 } else { 8 });
         let best_runs = |scoring: &Scoring, lanes: usize, steps: usize| -> Result<Vec<Run>> {
-            let mut runs = self.runs(scoring, rows, points.clone(), lanes, &[4, 0, 6, 5]);
+            let mut runs = self.runs(scoring, rows, points.clone(), lanes, &[4, 0, 6, 5])?;
             scoring.climb(rows, &mut runs, steps, 1e-2, true)?;
             runs.truncate(kept);
             Ok(runs)
@@ -188,7 +192,7 @@ impl Starts<'_> {
     /// `x`. Far out, rounding would hide that from a survey.
     fn is_on_level_line(&self, x: &[f64]) -> Result<bool> {
         let (scoring, dim) = (Scoring::new(self.model, self.prepared, true)?, x.len());
-        let Score { value, mut lower, .. } = scoring.at(self.rows, x).swap_remove(0);
+        let Score { value, mut lower, .. } = scoring.at(self.rows, x)?.swap_remove(0);
         scoring.left_out.into_iter().for_each(|axis| lower[axis * (dim + 1)] = 1.0);
         let Some(last) = first_dependent(&lower, dim) else { return Ok(false) };
         // The null vector of the metric, among the axes up to the first dependent one.
@@ -204,7 +208,7 @@ impl Starts<'_> {
         let mut priors = [0.0; 2];
         let ends = small::transposed(&[x, &along(1e60)].concat(), 2);
         Target::new(self.model, self.prepared, self.rows, false)?.evaluate(&ends, &mut priors)?;
-        let far = scoring.at(self.rows, &along(1e4 * (1.0 + x[last].abs())))[0].value;
+        let far = scoring.at(self.rows, &along(1e4 * (1.0 + x[last].abs())))?[0].value;
         Ok(self.prepared.axes[last].scale == Scale::Linear
             && priors[1] >= priors[0] - 1e-6
             && (far - value).abs() < 1e-3 * scoring.unit(self.rows, value))
@@ -223,7 +227,7 @@ impl Starts<'_> {
         };
         if scoring.left_out.is_none()
             || spreads.any(|&spread| spread != 0.0)
-            || !peaks.iter().zip(scoring.at(rows, &points)).any(is_exact)
+            || !peaks.iter().zip(scoring.at(rows, &points)?).any(is_exact)
         {
             return Ok(None);
         }
@@ -250,6 +254,40 @@ impl Starts<'_> {
         self.climbed(&vec![0.0; self.prepared.dim()], &STYLES[4..5])
     }
 
+    /// The end of a climb from a point of the space, if it soon reaches a regular peak. With few rows,
+    /// runs in every style cost no more than one does, and they must all agree.
+    pub fn direct(&self, start: &[f64]) -> Result<Option<Vec<f64>>> {
+        self.model.space.check(start).map_err(|error| error.within("start"))?;
+        let (scoring, is_concave) =
+            (Scoring::new(self.model, self.prepared, true)?, self.model.is_concave()?);
+        let approach = |rows: &Rows, x: Vec<f64>| -> Result<Option<Run>> {
+            let styles =
+                if is_concave || rows.count() > FEW_ROWS { &STYLES[4..5] } else { &STYLES };
+            let mut runs: Vec<Run> =
+                styles.iter().map(|&style| Run::new(x.clone(), style)).collect();
+            for _ in 0..40 {
+                scoring.climb(rows, &mut runs, 1, 1e-3, true)?;
+                match &runs[..] {
+                    [run] if scoring.is_near_peak(rows, &run.score) => return Ok(runs.pop()),
+                    [_, ..] if runs.iter().any(|run| run.active) => {}
+                    _ => break,
+                }
+            }
+            Ok(None)
+        };
+        let mut x = self.prepared.charted.space.coordinates(start);
+        // With only one peak to find, some of the rows can lead the way.
+        let few = MOST_ROWS.max(200 * x.len());
+        if is_concave
+            && self.rows.count() > 4 * few
+            && let Some(run) = approach(&self.rows.thinned(few), x.clone())?
+        {
+            x = run.x;
+        }
+        approach(self.rows, x)?
+            .map_or(Ok(None), |run| self.regular_peak(&scoring, run.x, run.score))
+    }
+
     fn climbed(&self, start: &[f64], styles: &[Damping]) -> Result<Option<Mode>> {
         self.model.space.check(start).map_err(|error| error.within("start"))?;
         let scoring = Scoring::new(self.model, self.prepared, true)?;
@@ -262,6 +300,32 @@ impl Starts<'_> {
         earliest.map(|run| self.mode(&scoring, run)).transpose()
     }
 
+    /// The coordinate of the noise that suits a least-squares value best, if that has a closed form.
+    pub fn best_noise(&self, x: &[f64], value: f64) -> Result<Option<f64>> {
+        let (Some(noise), Some(form)) = (self.model.noise()?, self.prepared.conjugate(self.model)?)
+        else {
+            return Ok(None);
+        };
+        let mut u = self.prepared.charted.point(x);
+        u[noise.entry] = noise.unit;
+        let at_unit = self.prepared.charted.space.coordinates(&u)[form.axis];
+        let best = at_unit + 0.5 * (-2.0 * value / self.rows.total).ln() / form.rate;
+        // A prior with a scale of its own may hold the noise elsewhere.
+        Ok((form.b == 0.0 && best.abs() < 0.9 * self.prepared.axes[form.axis].limit())
+            .then_some(best))
+    }
+
+    /// The best coordinate of the noise on the grid of its axis.
+    fn scanned_noise(&self, x: &[f64], axis: usize) -> Result<f64> {
+        let grid = axis_grid(&self.prepared.axes[axis], 0);
+        let column =
+            |k: usize| grid.iter().map(move |&position| if k == axis { position } else { x[k] });
+        let points: Vec<f64> = (0..x.len()).flat_map(column).collect();
+        let mut values = vec![0.0; grid.len()];
+        Target::new(self.model, self.prepared, self.rows, true)?.evaluate(&points, &mut values)?;
+        Ok(local_peaks(&values).first().map_or(0.0, |&peak| grid[peak]))
+    }
+
     /// The end of a run, with the noise put back and a basis from the Fisher information.
     fn mode(&self, scoring: &Scoring, run: &Run) -> Result<Mode> {
         let (axes, dim) = (&self.prepared.axes, self.prepared.dim());
@@ -270,16 +334,10 @@ impl Starts<'_> {
         let spread = scoring.unit(self.rows, run.score.value).sqrt();
         lower.iter_mut().for_each(|entry| *entry /= spread);
         if let Some(axis) = scoring.left_out {
-            let grid = axis_grid(&axes[axis], 0);
-            let points: Vec<f64> = (0..dim)
-                .flat_map(|k| {
-                    grid.iter().map(move |&position| if k == axis { position } else { run.x[k] })
-                })
-                .collect();
-            let mut values = vec![0.0; grid.len()];
-            Target::new(self.model, self.prepared, self.rows, true)?
-                .evaluate(&points, &mut values)?;
-            mode.x[axis] = local_peaks(&values).first().map_or(0.0, |&peak| grid[peak]);
+            mode.x[axis] = match self.best_noise(&run.x, run.score.value)? {
+                Some(position) => position,
+                None => self.scanned_noise(&run.x, axis)?,
+            };
             lower[axis * dim + axis] = (2.0 * self.rows.total).sqrt();
         }
         // A direction that the data do not see is given the width of a guess.

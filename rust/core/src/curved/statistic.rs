@@ -6,6 +6,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
 use super::model::Curved;
 use crate::expression::{Columns, Tape};
 use crate::families::{Pooled, Sizes};
@@ -17,12 +20,38 @@ use crate::{Result, fail, require};
 /// Observations pooled at a time, so that their columns stay in the cache.
 const CHUNK: usize = 2048;
 
-/// Weighted rows. Each is a summary and then covariates, with no spreads for dependent data.
+/// Copies to the start of `target`. A single number, the usual case, is not worth a call.
+#[inline(always)]
+fn copy_few(source: &[f64], target: &mut [f64]) {
+    match source {
+        &[only] => target[0] = only,
+        _ => target[..source.len()].copy_from_slice(source),
+    }
+}
+
+/// Weighted rows. Each is a summary without spreads, and then covariates. Independent data have one
+/// row: their whole summary, and then their number.
 pub struct Rows {
     pub weights: Vec<f64>,
     pub total: f64,
     /// One column after another.
     values: Vec<f64>,
+}
+
+/// The sets of rows with equal covariates, in the order of their first rows.
+pub(super) fn replicates<I: Iterator<Item = f64>>(
+    count: usize,
+    given: impl Fn(usize) -> I,
+) -> Vec<SmallVec<[usize; 2]>> {
+    let mut sets: Vec<SmallVec<[usize; 2]>> = Vec::with_capacity(count);
+    let mut places = FxHashMap::with_capacity_and_hasher(count, Default::default());
+    for row in 0..count {
+        let key: SmallVec<[u64; 2]> = given(row).map(f64::to_bits).collect();
+        let place = *places.entry(key).or_insert(sets.len());
+        sets.resize(sets.len().max(place + 1), SmallVec::new());
+        sets[place].push(row);
+    }
+    sets
 }
 
 impl Rows {
@@ -42,10 +71,8 @@ impl Rows {
     /// There is nothing if all rows differ.
     pub fn pooled(&self, locations: usize) -> Option<Self> {
         let width = self.values.len() / self.count();
-        let given = |row: usize| (locations..width).map(move |k| self.column(k)[row].to_bits());
-        let mut order: Vec<usize> = (0..self.count()).collect();
-        order.sort_by(|&a, &b| given(a).cmp(given(b)));
-        let sets: Vec<&[usize]> = order.chunk_by(|&a, &b| given(a).eq(given(b))).collect();
+        let sets =
+            replicates(self.count(), |row| (locations..width).map(move |k| self.column(k)[row]));
         if sets.len() == self.count() {
             return None;
         }
@@ -112,19 +139,17 @@ impl Curved {
             return Rows {
                 weights: vec![statistic.n],
                 total: statistic.n,
-                values: statistic.summary.clone(),
+                values: [&statistic.summary[..], &[statistic.n]].concat(),
             };
         }
         let length = self.record_length();
-        let records: Vec<&[f64]> =
-            statistic.summary.chunks(length).filter(|record| record[0] > 0.0).collect();
-        let values =
-            (1..length).flat_map(|k| records.iter().map(move |record| record[k])).collect();
-        Rows {
-            weights: records.iter().map(|record| record[0]).collect(),
-            total: statistic.n,
-            values,
+        let records = || statistic.summary.chunks_exact(length).filter(|record| record[0] > 0.0);
+        let weights: Vec<f64> = records().map(|record| record[0]).collect();
+        let mut values = vec![0.0; (length - 1) * weights.len()];
+        for (row, record) in records().enumerate() {
+            (1..length).for_each(|k| values[(k - 1) * weights.len() + row] = record[k]);
         }
+        Rows { weights, total: statistic.n, values }
     }
 
     /// The locations and the log base measure, with an observation and its covariates as a point.
@@ -238,6 +263,39 @@ impl Curved {
         Ok(Statistic { n: whole.n[0], summary: whole.summaries, log_base: whole.log_base[0] })
     }
 
+    /// A record for each observation.
+    fn recorded(&self, data: Data, n: f64) -> Result<Statistic> {
+        let (width, length) = (self.compiled.sizes.width, self.record_length());
+        let (mut summary, covariates) = (vec![0.0; data.rows * length], self.covariates);
+        let mut log_bases = vec![0.0; data.rows.div_ceil(CHUNK)];
+        let parts = summary.chunks_mut(CHUNK * length).zip(&mut log_bases).enumerate();
+        threads::for_each(parts, |(part, (records, total))| {
+            let (first, count) = (part * CHUNK, records.len() / length);
+            let values = data.values[first * width..].chunks_exact(width);
+            let given = || data.given[first * covariates..].chunks_exact(covariates);
+            let mut points = vec![0.0; count * (width + covariates)];
+            for ((point, y), z) in
+                points.chunks_exact_mut(width + covariates).zip(values).zip(given())
+            {
+                copy_few(y, point);
+                copy_few(z, &mut point[width..]);
+            }
+            let (columns, log_base) = self.observed(&points, first)?;
+            let weights = data.weights.map(|all| &all[first..first + count]);
+            for ((row, record), z) in records.chunks_exact_mut(length).enumerate().zip(given()) {
+                record[0] = weights.map_or(1.0, |weights| weights[row]);
+                (1..length - covariates).for_each(|k| record[k] = columns[(k - 1) * count + row]);
+                copy_few(z, &mut record[length - covariates..]);
+            }
+            *total = weights.map_or_else(
+                || small::long_sum(&log_base),
+                |weights| small::long_dot(weights, &log_base),
+            );
+            Ok(())
+        })?;
+        Ok(Statistic { n, summary, log_base: log_bases.iter().sum() })
+    }
+
     pub(super) fn statistic(&self, data: Data) -> Result<Statistic> {
         let (n, width) = (data.checked_size()?, self.compiled.sizes.width);
         require!(
@@ -246,22 +304,7 @@ impl Curved {
             self.covariates
         );
         let statistic = if self.covariates > 0 {
-            let points: Vec<f64> = data
-                .values
-                .chunks(width)
-                .zip(data.given.chunks(self.covariates))
-                .flat_map(|(y, z)| y.iter().chain(z))
-                .copied()
-                .collect();
-            let (columns, log_base) = self.observed(&points, 0)?;
-            let weights = data.weights.map_or_else(|| vec![1.0; data.rows], <[f64]>::to_vec);
-            let records =
-                [&weights[..], &columns, &small::transposed(data.given, data.rows)].concat();
-            Statistic {
-                n,
-                summary: small::transposed(&records, records.len() / data.rows),
-                log_base: small::dot(&weights, &log_base),
-            }
+            self.recorded(data, n)?
         } else {
             let step = (4 * CHUNK / self.compiled.sizes.summary().div_ceil(4)).max(128);
             let part = |k: usize| {
@@ -284,7 +327,7 @@ impl Curved {
             }
         };
         require!(
-            statistic.summary.iter().all(|value| value.is_finite()),
+            all_finite(&statistic.summary),
             "the data are too large for their moments to be held; rescale them"
         );
         Ok(statistic)

@@ -1,9 +1,9 @@
 //! The log posterior of one data set, as the integrators see it.
 
-use super::information::{Layout, Totals};
 use super::model::Curved;
 use super::prior::Prepared;
 use super::statistic::Rows;
+use super::totals::{Layout, Totals};
 use crate::Result;
 use crate::expression::{Block, Columns, Tape};
 use crate::inference::add_callbacks;
@@ -21,7 +21,7 @@ pub type StandIn = dyn Fn(Columns, &mut [f64]) -> Result<()> + Send + Sync;
 pub struct Target<'a> {
     prepared: &'a Prepared,
     tape: &'a Tape,
-    layout: Layout,
+    layout: Option<Layout>,
     callbacks: &'a [(usize, Callback)],
     rows: &'a Rows,
     stand_in: Option<&'a StandIn>,
@@ -42,7 +42,7 @@ impl<'a> Target<'a> {
     /// Minus half the residual sum of squares of a normal model.
     pub(super) fn misfit(model: &Curved, prepared: &'a Prepared, rows: &'a Rows) -> Result<Self> {
         let (tape, layout) = prepared.misfit(model)?;
-        Ok(Self { prepared, tape, layout, callbacks: &[], rows, stand_in: None })
+        Ok(Self { prepared, tape, layout: Some(layout), callbacks: &[], rows, stand_in: None })
     }
 
     /// The posterior, under the rows' likelihood unless another stands in for it.
@@ -57,18 +57,26 @@ impl<'a> Target<'a> {
 
     fn evaluate_some(&self, points: Columns, out: &mut [f64]) -> Result<()> {
         let (count, callbacks) = (out.len(), self.callbacks);
-        let mut totals = Totals::new(self.layout, count);
         let mut arguments = vec![0.0; callbacks.len() * count];
-        self.tape.run(points, self.rows.columns(), |block| {
-            totals.add(block, &self.rows.weights, self.rows.total.recip());
-            if block.rows.end == self.rows.count() {
-                block.copy(1, 0, &mut out[block.points.clone()]);
-                totals.add_log_density(&mut out[block.points.clone()]);
-                arguments.chunks_mut(count).enumerate().for_each(|(k, column)| {
-                    block.copy(2 + k, 0, &mut column[block.points.clone()])
-                });
+        let mut finish = |totals: Option<&Totals>, block: &Block| {
+            let out = &mut out[block.points.clone()];
+            block.copy(1, 0, out);
+            totals.into_iter().for_each(|totals| totals.add_log_density(out));
+            for k in 0..callbacks.len() {
+                block.copy(2 + k, 0, &mut arguments[k * count..][block.points.clone()]);
             }
-        });
+        };
+        match self.layout {
+            Some(layout) => Totals::each(
+                self.tape,
+                layout,
+                points,
+                self.rows,
+                self.rows.total.recip(),
+                |totals, block| finish(Some(totals), block),
+            )?,
+            None => self.tape.run(points, self.rows.columns(), |block| finish(None, block)),
+        }
         add_callbacks(callbacks, &mut arguments, out)?;
         self.stand_in.map_or(Ok(()), |add| add(points, out))
     }
@@ -81,14 +89,19 @@ impl LogDensity for Target<'_> {
 
     fn evaluate(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
         let points = Columns::by_column(points, out.len());
-        let cost = self.tape.cost(self.rows.count()) + self.rows.count() * self.layout.dim.pow(2);
-        if cost * out.len() < WORTH_A_THREAD {
+        let cost = self.tape.cost(self.rows.count())
+            + self.rows.count() * self.layout.map_or(0, |layout| layout.dim.pow(2));
+        if cost * out.len() < WORTH_A_THREAD || out.len() < LANES {
             return if out.is_empty() { Ok(()) } else { self.evaluate_some(points, out) };
         }
         let share = out.len().div_ceil(2).next_multiple_of(LANES).min(Block::POINTS);
         threads::for_each(out.chunks_mut(share).enumerate(), |(part, out)| {
             self.evaluate_some(points.slice(part * share..part * share + out.len()), out)
         })
+    }
+
+    fn is_costly(&self) -> bool {
+        self.rows.count() > 1000
     }
 
     fn has_breaks(&self) -> bool {

@@ -1,5 +1,4 @@
-//! Forward differentiation, as new nodes of the same graph. Derivatives of any order follow by
-//! repeating it.
+//! Differentiation, as new nodes of the same graph. Derivatives of any order follow by repeating it.
 
 use std::f64::consts::{FRAC_2_SQRT_PI, TAU};
 
@@ -47,6 +46,45 @@ impl Graph {
             };
         }
         outputs.iter().map(|output| rates[output.id as usize]).collect()
+    }
+
+    /// The derivatives of one output with respect to some inputs. Working back from the output
+    /// shares all but the last step between them.
+    pub fn gradient<'g>(&'g self, output: Expr<'g>, inputs: &[Expr<'g>]) -> Vec<Expr<'g>> {
+        let (zero, count) = (self.constant(0.0), output.id as usize + 1);
+        let mut moves = vec![false; count];
+        for (id, node) in self.0.borrow().nodes[..count].iter().enumerate() {
+            let is_input = matches!(node, Node::Input(_))
+                && inputs.iter().any(|input| input.id as usize == id);
+            moves[id] = is_input || node.operands().any(|operand| moves[operand as usize]);
+        }
+        let mut pulls = vec![zero; count];
+        pulls[count - 1] = self.constant(1.0);
+        for id in (0..count).rev().filter(|&id| moves[id]) {
+            let (value, pull) = (self.handle(id as u32), pulls[id]);
+            let of = |operand: u32| self.handle(operand);
+            let parts = match value.node() {
+                _ if pull == zero => continue,
+                Node::Input(_) | Node::Constant(_) => continue,
+                Node::Unary(operation, a) => {
+                    [(a, slope(operation, of(a), value).absorb(pull)), (a, zero)]
+                }
+                Node::Binary(operation, a, b) if a == b => {
+                    [(a, rate(operation, (of(a), pull), (of(a), pull), value)), (a, zero)]
+                }
+                Node::Binary(operation, a, b) => [
+                    (a, rate(operation, (of(a), pull), (of(b), zero), value)),
+                    (b, rate(operation, (of(a), zero), (of(b), pull), value)),
+                ],
+                Node::Select(condition, a, b) => {
+                    [(a, of(condition).select(pull, zero)), (b, of(condition).select(zero, pull))]
+                }
+            };
+            parts.into_iter().for_each(|(operand, part)| {
+                pulls[operand as usize] = pulls[operand as usize] + part
+            });
+        }
+        inputs.iter().map(|input| pulls.get(input.id as usize).copied().unwrap_or(zero)).collect()
     }
 }
 

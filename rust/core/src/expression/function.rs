@@ -120,6 +120,45 @@ impl Function {
         self.outputs.iter().map(|&id| values[id as usize]).collect()
     }
 
+    /// The same function, in which the logistic functions of x and of -x share one exponential and
+    /// one logarithm. There is none if it has too few to gain by that. It is not to be differentiated.
+    pub(super) fn with_shared_logistics(&self) -> Option<Self> {
+        let is_logistic =
+            |node: &&Node| matches!(node, Node::Unary(Unary::Expit | Unary::Softplus, _));
+        self.nodes.iter().filter(is_logistic).nth(1)?;
+        let shared = Self::build(self.inputs, |graph, inputs| {
+            Ok(self.apply_with(graph, inputs, |operation, x| {
+                if !matches!(operation, Unary::Expit | Unary::Softplus) {
+                    return x.unary(operation);
+                }
+                let (base, is_negated) =
+                    x.argument_of(Unary::Neg).map_or((x, false), |base| (base, true));
+                let (size, is_below) = (base.abs(), base.less(0.0));
+                let (small, side) = ((-size).exp(), |negative, positive| {
+                    if is_negated {
+                        is_below.select(positive, negative)
+                    } else {
+                        is_below.select(negative, positive)
+                    }
+                });
+                // Interned as they stand, since the rewrites would put the logistic functions back.
+                let larger = graph.intern(Node::Binary(
+                    Binary::Div,
+                    graph.constant(1.0).id,
+                    (1.0 + small).id,
+                ));
+                match operation {
+                    Unary::Expit => side(small * larger, larger),
+                    _ => {
+                        side(graph.constant(0.0), size)
+                            + graph.intern(Node::Unary(Unary::Ln1p, small.id))
+                    }
+                }
+            }))
+        });
+        shared.ok()
+    }
+
     /// The derivative of every output with respect to one input.
     pub fn derivative(&self, input: usize) -> Result<Self> {
         require!(input < self.inputs, "the function has no input {input}");

@@ -27,7 +27,7 @@ impl Node {
 
 impl<'g> Expr<'g> {
     /// The argument, if this node is `operation` applied to one.
-    fn argument_of(self, operation: Unary) -> Option<Self> {
+    pub(super) fn argument_of(self, operation: Unary) -> Option<Self> {
         match self.node() {
             Node::Unary(found, a) if found == operation => Some(self.graph.handle(a)),
             _ => None,

@@ -2,7 +2,8 @@
 //!
 //! A tape's first inputs come from a *point* and the rest from a *row*: parameters and data, say.
 //! Points fill the SIMD lanes. Work that depends on only one of the two is not repeated for the
-//! other, and when the points are few, several rows share a pass over the instructions.
+//! other, and when the points are few, several rows share a pass over the instructions. For a single
+//! point, the rows can fill the lanes instead.
 
 mod compile;
 mod execute;
@@ -10,6 +11,8 @@ mod execute;
 use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::OnceLock;
+
+use rustc_hash::FxHashMap;
 
 use super::columns::Columns;
 use super::function::Function;
@@ -44,6 +47,8 @@ pub struct Tape {
     stages: [Vec<Instruction>; 3],
     outputs: Vec<Register>,
     vectors: usize,
+    /// The last stage and the outputs, reading the rows in their lanes, before they are spread.
+    across: OnceLock<(Vec<Instruction>, Vec<Register>)>,
 }
 
 /// The outputs for a run of points and a run of rows.
@@ -126,43 +131,79 @@ impl Tape {
         self.run_blocks(points, rows, &mut visit);
     }
 
-    fn run_blocks(&self, points: Columns, rows: Columns, visit: &mut dyn FnMut(&Block)) {
+    /// Visits the outputs at one point, with the rows in the lanes. Each "row" of a block is then a
+    /// vector of rows, whose spare lanes repeat an earlier one.
+    pub fn run_across(&self, point: Columns, rows: Columns, visit: &mut dyn FnMut(&Block)) {
+        let (stage, outputs) = self.across.get_or_init(|| {
+            let sources: FxHashMap<u32, u32> =
+                self.broadcasts.iter().map(|&(source, target)| (target, source)).collect();
+            let unspread = |register: Register| Register {
+                start: sources.get(&register.start).copied().unwrap_or(register.start),
+                ..register
+            };
+            let stage = self.stages[2]
+                .iter()
+                .map(|own| Instruction { operands: own.operands.map(unspread), ..*own });
+            (stage.collect(), self.outputs.iter().copied().map(unspread).collect())
+        });
+        self.with_registers(|registers| {
+            self.run_alone(0, point, registers);
+            for first in (0..rows.count).step_by(Block::POINTS) {
+                let some = rows.slice(first..rows.count.min(first + Block::POINTS));
+                let vectors = self.run_alone(1, some, registers);
+                execute(stage, registers, vectors, 1);
+                let rows = first / LANES..first / LANES + vectors;
+                visit(&Block { points: 0..LANES, rows, outputs, registers });
+            }
+        });
+    }
+
+    /// Lends scratch space that holds the constants.
+    #[inline(always)]
+    fn with_registers(&self, work: impl FnOnce(&mut [Lanes])) {
         let mut scratch = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
         scratch.resize(scratch.len().max((self.vectors + 1) * LANES), 0.0);
-        let aligned = scratch.as_ptr().align_offset(size_of::<[f64; LANES]>());
+        let aligned = scratch.as_ptr().align_offset(size_of::<Lanes>());
         let registers = scratch[aligned..].as_chunks_mut::<LANES>().0;
         for &(start, value) in &self.constants {
             registers[start as usize] = [value; LANES];
         }
-        for first in (0..points.count).step_by(Block::POINTS) {
-            let some_points = first..points.count.min(first + Block::POINTS);
-            let vectors = self.run_alone(0, points.slice(some_points.clone()), registers);
-            for first_row in (0..rows.count).step_by(Block::POINTS) {
-                let end = rows.count.min(first_row + Block::POINTS);
-                if first == 0 || rows.count > Block::POINTS {
-                    self.run_alone(1, rows.slice(first_row..end), registers);
-                }
-                for start in (first_row..end).step_by(WIDTH / vectors) {
-                    let some_rows = start..end.min(start + WIDTH / vectors);
-                    for &(source, target) in &self.broadcasts {
-                        for (vector, lane) in
-                            (target as usize..).zip(start - first_row..some_rows.end - first_row)
-                        {
-                            registers[vector] =
-                                [registers[source as usize + lane / LANES][lane % LANES]; LANES];
-                        }
+        work(registers);
+        SPARE.with_borrow_mut(|spare| spare.push(scratch));
+    }
+
+    fn run_blocks(&self, points: Columns, rows: Columns, visit: &mut dyn FnMut(&Block)) {
+        self.with_registers(|registers| {
+            for first in (0..points.count).step_by(Block::POINTS) {
+                let some_points = first..points.count.min(first + Block::POINTS);
+                let vectors = self.run_alone(0, points.slice(some_points.clone()), registers);
+                for first_row in (0..rows.count).step_by(Block::POINTS) {
+                    let end = rows.count.min(first_row + Block::POINTS);
+                    if first == 0 || rows.count > Block::POINTS {
+                        self.run_alone(1, rows.slice(first_row..end), registers);
                     }
-                    execute(&self.stages[2], registers, some_rows.len(), vectors);
-                    visit(&Block {
-                        points: some_points.clone(),
-                        rows: some_rows,
-                        outputs: &self.outputs,
-                        registers,
-                    });
+                    for start in (first_row..end).step_by(WIDTH / vectors) {
+                        let some_rows = start..end.min(start + WIDTH / vectors);
+                        for &(source, target) in &self.broadcasts {
+                            for (vector, lane) in (target as usize..)
+                                .zip(start - first_row..some_rows.end - first_row)
+                            {
+                                registers[vector] = [registers[source as usize + lane / LANES]
+                                    [lane % LANES];
+                                    LANES];
+                            }
+                        }
+                        execute(&self.stages[2], registers, some_rows.len(), vectors);
+                        visit(&Block {
+                            points: some_points.clone(),
+                            rows: some_rows,
+                            outputs: &self.outputs,
+                            registers,
+                        });
+                    }
                 }
             }
-        }
-        SPARE.with_borrow_mut(|spare| spare.push(scratch));
+        });
     }
 
     /// Loads points (stage 0) or rows (stage 1) into lanes, and computes what depends on them alone.

@@ -126,7 +126,9 @@ impl Climb<'_> {
     /// density, or if the climb meets a known mode.
     pub fn run(&self, density: &dyn LogDensity, mut mode: Mode) -> Result<Option<Mode>> {
         let (axes, dim) = (density.axes(), density.dim());
-        let mut stalls = 0;
+        let (mut stalls, mut leaps) = (0, if density.is_costly() { 0 } else { 3 });
+        // Where the last step began, if it was taken without a look at its end.
+        let mut leapt_from: Option<(Numbers, f64)> = None;
         for iteration in 0..self.iterations {
             if iteration % 8 == 7 {
                 threads::checkpoint()?;
@@ -137,7 +139,13 @@ impl Climb<'_> {
             } else {
                 self.step
             };
-            let Some(model) = self.difference(density, &mut mode, step)? else {
+            let model = self.difference(density, &mut mode, step)?;
+            if let Some((x, value)) = leapt_from.take().filter(|(_, value)| mode.value <= *value) {
+                mode.x.copy_from_slice(&x);
+                (mode.value, leaps) = (value, 0);
+                continue;
+            }
+            let Some(model) = model else {
                 if mode.value.is_finite() { continue } else { return Ok(None) }
             };
             let (_, column, side) = model.best;
@@ -163,6 +171,17 @@ impl Climb<'_> {
                 let multiple = LADDER[rung].min(1.0 / reach.min(1.0));
                 (mode.x[k] + multiple * direction[k]).clamp(-axes[k].limit(), axes[k].limit())
             };
+            // Where the quadratic looks sound, the next stencil is test enough of a full step.
+            if leaps > 0
+                && is_concave
+                && (1e-3..4.0).contains(&decrement)
+                && iteration + 2 < self.iterations
+            {
+                let next: Numbers = (0..dim).map(|k| position(0, k)).collect();
+                (leapt_from, leaps) = (Some((Numbers::from_slice(&mode.x), mode.value)), leaps - 1);
+                mode.x.copy_from_slice(&next);
+                continue;
+            }
             let mut values =
                 values_at(density, if density.is_costly() { 1 } else { LADDER.len() }, position)?;
             // A full step that gains what the quadratic promised needs no rivals.

@@ -37,6 +37,8 @@ const FUSIONS: [(Binary, usize, Binary, Operation); 20] = {
 impl Tape {
     /// Compiles a function whose first `point_inputs` inputs come from the point.
     pub fn new(function: &Function, point_inputs: usize) -> Self {
+        let shared = function.with_shared_logistics();
+        let function = shared.as_ref().unwrap_or(function);
         let nodes = &function.nodes;
         let mut kinds: Vec<Kind> = Vec::with_capacity(nodes.len());
         let mut uses = vec![0u32; nodes.len()];
@@ -89,6 +91,7 @@ impl Tape {
             stages: Default::default(),
             outputs: vec![],
             vectors: 0,
+            across: Default::default(),
         };
         let mut registers = vec![Register::default(); nodes.len()];
         // Where other stages find each value.
