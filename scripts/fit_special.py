@@ -33,7 +33,7 @@ def least_squares(nodes, values, top, bottom):
         ]
         gram = mp.matrix([[mp.fdot(a, b) for a in columns] for b in columns])
         solution = mp.lu_solve(gram, [mp.fdot(a, target) for a in columns])
-        solution = [c * norms[-1] / norm for c, norm in zip(solution, norms, strict=True)]
+        solution = [c * norms[-1] / norm for c, norm in zip(solution, norms[:-1], strict=True)]
         p, q = solution[: top + 1], [1, *solution[top + 1 :]]
     return [float(c) for c in p], [float(c) for c in q]
 
@@ -122,9 +122,9 @@ def main():
         ),
         fit(
             "LN_I0_NEAR",
-            "ln I_0(x) / x^2 in x^2, for x up to 12",
+            "ln I_0(x) / x^2 in x^2, for x up to 20",
             lambda y: mp.log(mp.besseli(0, mp.sqrt(y))) / y,
-            chebyshev(0, mp.log(25), lambda u: 6 * mp.expm1(u)),
+            chebyshev(0, mp.log(1 + mp.mpf(400) / 6), lambda u: 6 * mp.expm1(u)),
             8,
             8,
             2e-14,
@@ -140,9 +140,9 @@ def main():
         ),
         fit(
             "RATIO0_NEAR",
-            "I_1(x) / (x I_0(x)) in x^2, for x up to 12",
+            "I_1(x) / (x I_0(x)) in x^2, for x up to 20",
             lambda y: mp.besseli(1, mp.sqrt(y)) / mp.besseli(0, mp.sqrt(y)) / mp.sqrt(y),
-            chebyshev(0, 144),
+            chebyshev(0, 400),
             5,
             5,
             2e-15,

@@ -344,3 +344,10 @@ def test_expectation_coordinates_at_any_concentration(size):
             for own in (keys, {"expectation": eta})
         )
         assert cx.kl_divergence(p, q) < 1e-12
+
+
+@pytest.mark.parametrize("shape", [0.05, 0.9, 1.5, 40, 1e7, 1e18])
+def test_many_gamma_draws_follow_their_law(shape):
+    model = cx.CurvedFamily(f.Gamma(), lambda u: {"shape": shape, "rate": u}, {"u": (0, np.inf)})
+    law = stats.gamma(shape) if shape < 1e6 else stats.norm(shape - 1 / 3, shape**0.5)
+    assert stats.kstest(2 * model.sample(2, 200_001, rng=0), law.cdf).pvalue > 1e-3

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from . import _core
 from ._arrays import Array, Columns, Seed, Size, as_floats, as_size, per_row
 from ._model import Model
 
@@ -82,8 +83,7 @@ class ConditionalModel(Model):
                 f"given must have shape (rows, {width or 'k'}) or be a single row, "
                 f"but has shape {values.shape}"
             )
-        if not np.isfinite(values).all():
-            at = np.flatnonzero(~np.isfinite(values))[0]
+        if (at := _core.first_not_finite(values)) is not None:
             raise ValueError(f"row {at // found} of given holds {values.flat[at]}")
         return values, rows
 

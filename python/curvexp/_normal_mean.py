@@ -52,8 +52,8 @@ class NormalMean(EmbeddedLocationModel):
         below three dimensions. ``center`` is a number or has shape ``(dim,)``, and its default is
         the origin. The other arguments are as for ``statistic``.
         """
-        statistic = self.statistic(x, weights=weights, batch=batch, errors=errors)
-        return self._empirical_bayes(statistic, Stein(center).center)
+        statistic = self._exact(x, None, weights, batch, errors)
+        return self._empirical_bayes(statistic, () if center is None else Stein(center).center)
 
     def _empirical_bayes(self, statistic: Statistic, center: tuple[float, ...]) -> Density:
         batch = statistic._batch

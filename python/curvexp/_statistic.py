@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +15,6 @@ if TYPE_CHECKING:
     from ._model import Model
 
 _MOST_PLOTTED = 50_000
-_UNKNOWN = np.array([math.nan])
 
 
 class Statistic:
@@ -48,13 +46,8 @@ class Statistic:
                 f"mean must have shape (m,) or (sets, m), and n shape () or (sets,), not "
                 f"{means.shape} and {sizes.shape}"
             )
-        if not np.isfinite(means).all():
-            row = np.argwhere(~np.isfinite(np.atleast_1d(means)))[0][0]
-            raise ValueError(f"mean must be finite, and entry {row} is not")
-        if not ((sizes > 0) & (sizes < math.inf)).all():
-            raise ValueError("n must be positive and finite")
         # A vector of means is one data set or many, as the call that takes it decides.
-        self._core = _core.Statistics(len(np.atleast_1d(means)), sizes, means, _UNKNOWN)
+        self._core = _core.Statistics.of_means(len(means) if means.ndim else 1, sizes, means)
         self._shape: tuple[int, ...] = means.shape
         self._model, self._batch, self._columns = None, Batch(sizes.shape, None), None
         self._points = None
@@ -117,7 +110,7 @@ class Statistic:
         if not errors:
             if self._batch.shape:
                 raise ValueError("the statistic has many values of n; pass batch=True")
-            means = _core.Statistics(1, means.n, means.summaries, _UNKNOWN)
+            means = _core.Statistics.of_means(1, means.n, means.summaries)
         return Statistic._of(model, model._core.restore(means, errors), batch)
 
     def __add__(self, other: Statistic) -> Statistic:

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use curvexp_core::inference::kl_divergence;
 use curvexp_core::interface::{self, Failure};
-use curvexp_core::numerics::simd::all_finite;
+use curvexp_core::numerics::small::first_not_finite;
 use curvexp_core::{Result, fail};
 use pyo3::prelude::*;
 
@@ -35,8 +35,8 @@ impl Densities {
     }
 }
 
-fn check_points(points: &[f64], width: usize) -> Result<()> {
-    if !all_finite(points)
+pub fn check_points(points: &[f64], width: usize) -> Result<()> {
+    if first_not_finite(points)?.is_some()
         && let Some(first) = points.iter().position(|y| y.is_nan())
     {
         fail!(Invalid, "row {} of the points holds NaN", first / width);

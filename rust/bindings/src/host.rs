@@ -58,7 +58,7 @@ pub fn compute<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send)
     }
 }
 
-/// [`compute`] into a new array of this length, which NumPy allocates.
+/// [`compute`] into a new array of this length, which NumPy allocates. The work must write all of it.
 pub fn compute_array<'py>(
     py: Python<'py>,
     length: usize,
@@ -70,7 +70,11 @@ pub fn compute_array<'py>(
             "the result would hold more than {LIMIT} numbers, which is the limit"
         )));
     }
-    let array = PyArray1::zeros(py, length, false);
+    // Clearing an array that outgrows the cache would cost as much as a light kernel.
+    let array: Output = match length {
+        ..65536 => PyArray1::zeros(py, length, false),
+        _ => py.import("numpy")?.call_method1("empty", (length,))?.cast_into()?,
+    };
     let mut view = array.readwrite();
     let out = view.as_slice_mut()?;
     compute(py, || work(out))?;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use curvexp_core::numerics::small;
 use curvexp_core::{interface, require};
 use numpy::PyArray1;
 use pyo3::prelude::*;
@@ -38,6 +39,12 @@ impl Statistics {
         })
     }
 
+    #[staticmethod]
+    fn of_means(py: Python<'_>, count: usize, n: Input<'_>, means: Input<'_>) -> PyResult<Self> {
+        let (n, means) = (n.as_slice()?, means.as_slice()?);
+        compute(py, || Ok(Self(Arc::new(interface::Statistics::of_means(count, n, means)?))))
+    }
+
     fn __getnewargs__<'py>(
         &self,
         py: Python<'py>,
@@ -62,6 +69,14 @@ impl Statistics {
     }
 }
 
+/// The flat index of the first value that is infinite or NaN.
+#[pyfunction]
+fn first_not_finite(py: Python<'_>, values: Input<'_>) -> PyResult<Option<usize>> {
+    let values = values.as_slice()?;
+    compute(py, || small::first_not_finite(values))
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(first_not_finite, module)?)?;
     module.add_class::<Statistics>()
 }

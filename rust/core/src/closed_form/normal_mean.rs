@@ -173,12 +173,13 @@ impl Radial for NormalMean {
     /// The flat prior's normal, times the marginal density of the mean that includes the point.
     fn add_log_predictive(&self, split: &Split, out: &mut [f64]) {
         let precision = 0.5 / self.location.variance;
-        vectorized!(simd => split.add(simd, out, #[inline(always)] |[n, distance, along, across]| {
+        let Split { n, distance, along, across } = split;
+        vectorized!(simd => update(simd, [n, distance, along, across], [out], #[inline(always)] |[n, distance, along, across], [log]| {
             let share = splat(n, precision) / (n + 1.0);
             let flat = -along.mul_add(along, across) * (n * share);
-            let Some(stein) = self.stein else { return flat };
+            let Some(stein) = self.stein else { return [log + flat] };
             let sum = distance.mul_add(n + 1.0, along);
-            flat + stein.ln_marginal(sum.mul_add(sum, across) * share)
+            [log + (flat + stein.ln_marginal(sum.mul_add(sum, across) * share))]
         }));
     }
 

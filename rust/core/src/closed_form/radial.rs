@@ -268,24 +268,11 @@ pub fn map_sets<S: Simd>(
     out: &mut [f64],
     kernel: impl Fn(V<S>, V<S>) -> V<S>,
 ) {
-    for at in (0..out.len()).step_by(LANES) {
-        let value = kernel(load(simd, &n[at..], n[at]), load(simd, &distance[at..], distance[at]));
-        store(value, &mut out[at..]);
-    }
-}
-
-impl Split<'_> {
-    /// Adds a kernel of the four fields, in their order, to `out`.
-    #[inline(always)]
-    pub fn add<S: Simd>(&self, simd: S, out: &mut [f64], kernel: impl Fn([V<S>; 4]) -> V<S>) {
-        for at in (0..out.len()).step_by(LANES) {
-            let value = kernel([
-                load(simd, &self.n[at..], self.n[at]),
-                load(simd, &self.distance[at..], self.distance[at]),
-                load(simd, &self.along[at..], self.along[at]),
-                load(simd, &self.across[at..], self.across[at]),
-            ]);
-            store(load(simd, &out[at..], 0.0) + value, &mut out[at..]);
-        }
-    }
+    update(
+        simd,
+        [n, distance],
+        [out],
+        #[inline(always)]
+        |[n, distance], _| [kernel(n, distance)],
+    );
 }

@@ -171,7 +171,9 @@ impl Radial for FisherSphere {
     /// is -(|y| - 1)^2 / 2 - (|y| + |s| - |s + y|): two terms of one sign.
     fn add_log_predictive(&self, split: &Split, out: &mut [f64]) {
         let precision = 1.0 / self.location.variance;
-        vectorized!(simd => split.add(simd, out, #[inline(always)] |[n, distance, along, across]| {
+        let (Split { n, distance, along, across }, mut kappas) = (split, vec![0.0; out.len()]);
+        // Two short loops overlap more of their roots and divisions than one long one.
+        vectorized!(simd => update(simd, [n, distance, along, across], [out, &mut kappas], #[inline(always)] move |[n, distance, along, across], [log, _]| {
             let sum = n * distance;
             let length = along.mul_add(along, across).sqrt();
             let updated = (sum + along).mul_add(sum + along, across).sqrt();
@@ -181,7 +183,10 @@ impl Radial for FisherSphere {
             let divisor = (length + sum + updated) * ahead.select(outer, splat(n, 1.0));
             let defect = (sum + sum) / (divisor + f64::MIN_POSITIVE) * ahead.select(across, outer);
             let exponent = (length - 1.0).mul_add((length - 1.0) * 0.5, defect);
-            exponent.mul_add(-precision, self.normalizer.ln_scaled(updated * precision))
+            [exponent.mul_add(-precision, log), updated * precision]
+        }));
+        vectorized!(simd => update(simd, [&kappas], [out], #[inline(always)] |[kappa], [log]| {
+            [log + self.normalizer.ln_scaled(kappa)]
         }));
     }
 

@@ -7,11 +7,11 @@
 
 use super::normal::standard_quantile;
 use super::peaks::{Hint, TOLERANCE, Window, distribution};
-use super::vectors::{dot, gamma};
 use crate::interface::Probability;
 use crate::numerics::elementary::ln;
 use crate::numerics::random::{self, Rng};
 use crate::numerics::simd::*;
+use crate::numerics::small::dot;
 use crate::numerics::special::normal_cdf;
 use crate::numerics::{roots, threads};
 use crate::{Result, vectorized};
@@ -126,7 +126,7 @@ impl Stein {
         let a = self.shape;
         loop {
             if x > a - 0.5 * a.sqrt() {
-                let loss = gamma(rng, a) / x;
+                let loss = random::gamma(rng, a) / x;
                 if loss < 1.0 {
                     return loss;
                 }

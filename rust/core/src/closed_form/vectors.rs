@@ -5,7 +5,7 @@ use faer::linalg::matmul::{matmul, triangular};
 use faer::{Accum, Mat, MatMut, MatRef, Par};
 
 use crate::numerics::random::{self, Rng};
-use crate::numerics::simd::LANES;
+pub use crate::numerics::small::{dot, sum_over};
 use crate::numerics::threads;
 use crate::{Result, require};
 
@@ -28,37 +28,10 @@ macro_rules! with_small {
 }
 pub(super) use with_small;
 
-/// The sum of `term` over the entries of three rows of one length, in interleaved parts.
-#[inline(always)]
-pub fn sum_over(a: &[f64], b: &[f64], c: &[f64], term: impl Fn(f64, f64, f64) -> f64) -> f64 {
-    let (b, c) = (&b[..a.len()], &c[..a.len()]);
-    let whole = a.len() / LANES * LANES;
-    let mut sum = -0.0;
-    if whole > 0 {
-        let mut parts = [0.0; LANES];
-        for at in 0..whole / LANES {
-            let (a, b, c) = (row(a, LANES, at), row(b, LANES, at), row(c, LANES, at));
-            for lane in 0..LANES {
-                parts[lane] += term(a[lane], b[lane], c[lane]);
-            }
-        }
-        sum = parts.iter().sum();
-    }
-    for i in whole..a.len() {
-        sum += term(a[i], b[i], c[i]);
-    }
-    sum
-}
-
 /// One of the rows of this width.
 #[inline(always)]
 pub fn row(rows: &[f64], width: usize, index: usize) -> &[f64] {
     &rows[index * width..][..width]
-}
-
-#[inline(always)]
-pub fn dot(a: &[f64], b: &[f64]) -> f64 {
-    sum_over(a, b, b, |a, b, _| a * b)
 }
 
 #[inline(always)]
@@ -164,10 +137,4 @@ pub fn draw_rows(
 /// Adds independent normal noise of this standard deviation to every entry.
 pub fn add_noise(rng: &mut Rng, sd: f64, row: &mut [f64]) {
     row.iter_mut().for_each(|value| *value += sd * random::normal(rng));
-}
-
-/// A draw from the gamma distribution of this positive shape and rate one.
-pub fn gamma(rng: &mut Rng, shape: f64) -> f64 {
-    use rand_distr::Distribution;
-    rand_distr::Gamma::new(shape, 1.0).map_or(f64::NAN, |gamma| gamma.sample(rng))
 }

@@ -89,7 +89,7 @@ impl VonMisesFisher {
             return 0.0;
         }
         loop {
-            let (p, q) = (b * gamma(rng, 0.5 * others), gamma(rng, 0.5 * others));
+            let (p, q) = (b * random::gamma(rng, 0.5 * others), random::gamma(rng, 0.5 * others));
             let versine = 2.0 * p / (p + q);
             let envelope = (best + versine - best * versine) / (best * (2.0 - best));
             if self.kappa * (best - versine) + others * envelope.ln() >= random::uniform(rng).ln() {

@@ -297,7 +297,10 @@ impl Curved {
     }
 
     pub(super) fn statistic(&self, data: Data) -> Result<Statistic> {
-        let (n, width) = (data.checked_size()?, self.compiled.sizes.width);
+        // Pooling shows whether plain rows are finite, so those are checked only if it fails.
+        let is_plain = self.covariates == 0 && data.weights.is_none() && data.rows > 0;
+        let n = if is_plain { data.rows as f64 } else { data.checked_size()? };
+        let width = self.compiled.sizes.width;
         require!(
             data.given.len() == data.rows * self.covariates,
             "given must have {} columns",
@@ -313,7 +316,12 @@ impl Curved {
                 let weights = data.weights.map(|all| &all[rows.clone()]);
                 match self.streamed(values, weights)? {
                     Some(pooled) => Ok(pooled),
-                    None => self.pooled(values, weights, rows.start, rows.len()),
+                    None => {
+                        if !all_finite(values) {
+                            data.checked_size()?;
+                        }
+                        self.pooled(values, weights, rows.start, rows.len())
+                    }
                 }
             };
             let parts = if data.rows <= step {

@@ -247,15 +247,25 @@ impl Tape {
     pub fn sums(&self, points: Columns, row: &[f64], weights: Option<&[f64]>) -> Vec<f64> {
         let mut sums = vec![[0.0; LANES]; self.outputs()];
         self.run(points, Columns::one(row), |block| {
+            let is_plain = weights.is_none() && block.points.len() == Block::POINTS;
             let weights = weights.map_or(&[1.0; Block::POINTS][..block.points.len()], |all| &all[block.points.clone()]);
             let (whole, rest) = weights.as_chunks::<LANES>();
             vectorized!(simd => for (output, total) in sums.iter_mut().enumerate() {
-                let mut sums = [block.vector(simd, output, 0, block.vectors() - 1) * load(simd, rest, 0.0), V::splat(simd, 0.0)];
                 let Register { start, kind } = block.outputs[output];
                 let (values, stride) = (&block.registers[start as usize..][..WIDTH], usize::from(kind & POINT));
-                for (vector, weights) in whole.iter().enumerate() {
-                    let value = V::load_array_ref(simd, &values[vector * stride % WIDTH]);
-                    sums = [sums[1], value.mul_add(V::load_array_ref(simd, weights), sums[0])];
+                let mut sums = [V::splat(simd, 0.0); 2];
+                if is_plain && stride == 0 {
+                    sums[0] = V::load_array_ref(simd, &values[0]) * WIDTH as f64;
+                } else if is_plain {
+                    for value in values {
+                        sums = [sums[1], sums[0] + V::load_array_ref(simd, value)];
+                    }
+                } else {
+                    sums[0] = block.vector(simd, output, 0, block.vectors() - 1) * load(simd, rest, 0.0);
+                    for (vector, weights) in whole.iter().enumerate() {
+                        let value = V::load_array_ref(simd, &values[vector * stride % WIDTH]);
+                        sums = [sums[1], value.mul_add(V::load_array_ref(simd, weights), sums[0])];
+                    }
                 }
                 *total = (V::load_array_ref(simd, total) + (sums[0] + sums[1])).to_array();
             });

@@ -6,7 +6,7 @@ use super::family::{Derive, Exprs, Family, Sizes};
 use super::keys::Keys;
 use crate::expression::{Cholesky, Columns, Expr};
 use crate::interface::Support;
-use crate::numerics::random::Rng;
+use crate::numerics::random::{self, Rng};
 use crate::numerics::special;
 use crate::{Error, Result};
 
@@ -164,11 +164,11 @@ impl Family for Beta {
     fn sample(&self, parameters: &[f64], rng: &mut Rng, out: &mut [f64]) -> Result<()> {
         let (a, b, invalid) = (parameters[0], parameters[1], || Error::Invalid(self.constraint()));
         // A ratio of gamma variables is the quicker way, but with two small shapes both underflow.
-        if a.max(b) >= 1.0 {
-            let law = |shape| rand_distr::Gamma::new(shape, 1.0).map_err(|_| invalid());
-            let (own, other) = (law(a)?, law(b)?);
-            out.fill_with(|| rng.sample(own));
-            out.iter_mut().for_each(|x| *x /= *x + rng.sample(other));
+        if a.max(b) >= 1.0 && a.min(b) > 0.0 {
+            let mut others = vec![0.0; out.len()];
+            random::gammas(rng, a, out);
+            random::gammas(rng, b, &mut others);
+            out.iter_mut().zip(others).for_each(|(x, other)| *x /= *x + other);
         } else {
             let law = rand_distr::Beta::new(a, b).map_err(|_| invalid())?;
             out.fill_with(|| rng.sample(law));

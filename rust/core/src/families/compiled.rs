@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use super::family::{Exprs, Family, Sizes};
 use crate::Result;
 use crate::expression::{Columns, Expr, LazyTape, Tape};
+use crate::numerics::small::sum_over;
 
 pub struct Compiled {
     pub family: Arc<dyn Family>,
@@ -276,15 +277,7 @@ impl Compiled {
     }
 }
 
-/// The sum of weight times (value - origin), in four strands so that it is not bound by latency.
-pub fn weighted_sum(values: &[f64], origin: f64, weights: &[f64]) -> f64 {
-    let (mut sums, (quads, rest)) = ([0.0; 4], values.as_chunks::<4>());
-    for (values, weights) in quads.iter().zip(weights.as_chunks::<4>().0) {
-        (0..4).for_each(|k| sums[k] += weights[k] * (values[k] - origin));
-    }
-    let tail = rest
-        .iter()
-        .zip(&weights[4 * quads.len()..])
-        .map(|(value, weight)| weight * (value - origin));
-    (sums[0] + sums[1]) + (sums[2] + sums[3]) + tail.sum::<f64>()
+/// The sum of weight times (value - origin).
+fn weighted_sum(values: &[f64], origin: f64, weights: &[f64]) -> f64 {
+    sum_over(values, weights, weights, |value, weight, _| weight * (value - origin))
 }

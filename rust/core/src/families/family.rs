@@ -91,7 +91,8 @@ pub trait Family: Send + Sync {
     /// A tangent vector in a frame that is orthonormal for the Fisher metric.
     fn whiten<'g>(&self, parameters: &[Expr<'g>], derive: Derive<'_, 'g>) -> Exprs<'g>;
 
-    /// Theta, up to a constant, in the frame that [`Self::whiten`] has at the member `origin`.
+    /// Theta, up to a constant, in the frame that [`Self::whiten`] has at the member `origin`. It
+    /// need only be right to third order about that.
     fn natural_about<'g>(&self, parameters: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g>;
 
     /// Eta less that of `origin`, in the same frame. These two are dual affine coordinates of the
@@ -145,6 +146,11 @@ pub trait Family: Send + Sync {
     /// formula for that. `y` is finite, and a whole number in a discrete family.
     fn tails(&self, _members: Columns, _y: f64, _below: &mut [f64], _above: &mut [f64]) -> bool {
         false
+    }
+
+    /// One member's tails at many points, if the family has an elementary formula for them.
+    fn member_tails(&self, _parameters: &[f64], _points: &[f64]) -> Option<Vec<Probability>> {
+        None
     }
 
     /// Writes one member's quantiles. Returns false if the family has no formula for them.

@@ -1,15 +1,15 @@
 //! The gamma family. A fixed shape of one gives the exponential.
 
-use rand::RngExt;
-
 use super::family::{Derive, Exprs, Family, Sizes};
 use super::keys::Keys;
 use crate::expression::{Columns, Expr, Unary};
 use crate::interface::{Probability, Support};
 use crate::numerics::draws::Draws;
+use crate::numerics::elementary::{exp, expm1};
 use crate::numerics::random::{self, Rng};
+use crate::numerics::simd::update;
 use crate::numerics::special;
-use crate::{Error, Result};
+use crate::{Result, require, vectorized};
 
 /// The parameters are the shape and the rate. The location is the mean, and with a free shape the
 /// spread is ln(mean x) - mean(ln x).
@@ -26,6 +26,11 @@ fn shape_with_gap(gap: Expr<'_>) -> Expr<'_> {
         let (found, slope) = (-a.stirling_rest(1), a * a.stirling_rest(2));
         a * ((found / gap).ln() * found / slope).exp()
     })
+}
+
+/// Both tails of the standard exponential distribution, at the points that `below` holds at first.
+fn exponential_tails(below: &mut [f64], above: &mut [f64]) {
+    vectorized!(simd => update(simd, [], [below, above], #[inline(always)] |[], [y, _]| [-expm1(-y), exp(-y)]));
 }
 
 impl Gamma {
@@ -180,9 +185,9 @@ impl Family for Gamma {
             out.iter_mut().for_each(|x| *x /= -parameters[1]);
             return Ok(());
         }
-        let law = rand_distr::Gamma::new(parameters[0], 1.0)
-            .map_err(|_| Error::Invalid(self.constraint()))?;
-        out.fill_with(|| (rng.sample(law) / parameters[1]).max(f64::MIN_POSITIVE));
+        require!(parameters[0] > 0.0, "{}", self.constraint());
+        random::gammas(rng, parameters[0], out);
+        out.iter_mut().for_each(|x| *x = (*x / parameters[1]).max(f64::MIN_POSITIVE));
         Ok(())
     }
 
@@ -208,12 +213,18 @@ impl Family for Gamma {
             special::gamma_tails_each(|k| [members.get(k, 0), scaled(k)], below, above);
             return true;
         }
-        below.iter_mut().enumerate().for_each(|(k, log)| *log = -scaled(k));
-        above.copy_from_slice(below);
-        Unary::Exp.apply(above);
-        Unary::Expm1.apply(below);
-        below.iter_mut().for_each(|mass| *mass = -*mass);
+        below.iter_mut().enumerate().for_each(|(k, out)| *out = scaled(k));
+        exponential_tails(below, above);
         true
+    }
+
+    fn member_tails(&self, parameters: &[f64], points: &[f64]) -> Option<Vec<Probability>> {
+        (self.shape == Some(1.0)).then(|| {
+            let mut below: Vec<f64> = points.iter().map(|y| y.max(0.0) * parameters[1]).collect();
+            let mut above = vec![0.0; points.len()];
+            exponential_tails(&mut below, &mut above);
+            below.into_iter().zip(above).map(Probability::from).collect()
+        })
     }
 
     fn quantiles(&self, parameters: &[f64], levels: &[Probability], out: &mut [f64]) -> bool {

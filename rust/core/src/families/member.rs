@@ -5,7 +5,6 @@ use std::sync::{Arc, OnceLock};
 use super::compiled::Compiled;
 use super::numeric::Numeric;
 use crate::expression::Columns;
-use crate::interface::elementwise::normal_tails;
 use crate::interface::{Density, Probability, Support, quantiles_one_by_one};
 use crate::numerics::{random, threads};
 use crate::{Result, require};
@@ -94,8 +93,8 @@ impl Density for Member {
 
     fn tails(&self, points: &[f64]) -> Result<Vec<Probability>> {
         let (numeric, support) = (self.numeric()?, self.support()[0]);
-        if self.is_normal() {
-            return Ok(normal_tails(self.bulk()?, points));
+        if let Some(tails) = self.compiled.family.member_tails(&self.parameters, points) {
+            return Ok(tails);
         }
         let one = |y: f64| match (support.settles(y), numeric) {
             (Err(certain), _) => certain,

@@ -8,7 +8,7 @@ use std::f64::consts::TAU;
 use super::family::{Derive, Exprs, Family, Sizes};
 use super::keys::Keys;
 use crate::expression::{Cholesky, Columns, Expr, Graph, LazyTape, Unary};
-use crate::interface::elementwise::normal_quantiles;
+use crate::interface::elementwise::{normal_quantiles, normal_tails};
 use crate::interface::{Probability, Support};
 use crate::numerics::draws::Draws;
 use crate::numerics::random::Rng;
@@ -279,15 +279,24 @@ impl Family for Normal {
     }
 
     fn natural_about<'g>(&self, parameters: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g> {
-        let (z, mut relative) = self.standardised(&self.moments(parameters), origin);
-        if relative.is_empty() {
+        let (z, excess) = self.standardised(&self.moments(parameters), origin);
+        if excess.is_empty() {
             return z;
         }
-        // At the origin this is the identity, and the derivatives of its inverse fold to products.
-        relative.iter_mut().step_by(self.dim + 1).for_each(|entry| *entry = *entry + 1.0);
-        let root = Cholesky::new(&relative, self.dim);
-        let precision = self.inverse(z[0].graph(), &root);
-        self.pack(root.solve_both(&z), self.orthonormal(|i, j| -precision[i * self.dim + j]))
+        // The precision is I - E + E^2 - E^3 to third order. The excess E vanishes at the origin, so
+        // its derivatives there fold to a few products.
+        let (graph, dim) = (z[0].graph(), self.dim);
+        let excess =
+            self.symmetric(&self.pairs().map(|(i, j)| excess[i * dim + j]).collect::<Exprs>());
+        let mut change: Exprs = excess.iter().map(|&entry| -entry).collect();
+        for _ in 0..2 {
+            let entry = |(i, j): (usize, usize)| {
+                -(excess[i * dim + j] + graph.dot(&excess[i * dim..][..dim], &change[j * dim..]))
+            };
+            change = self.symmetric(&self.pairs().map(entry).collect::<Exprs>());
+        }
+        let linear = change.chunks(dim).zip(&z).map(|(row, &own)| own + graph.dot(row, &z));
+        self.pack(linear.collect(), self.orthonormal(|i, j| -change[i * dim + j]))
     }
 
     fn expectation_about<'g>(&self, summary: &[Expr<'g>], origin: &[Expr<'g>]) -> Exprs<'g> {
@@ -362,6 +371,11 @@ impl Family for Normal {
                 if *below < 0.0 { (*above, 1.0 - *above) } else { (1.0 - *above, *above) };
         }
         true
+    }
+
+    fn member_tails(&self, parameters: &[f64], points: &[f64]) -> Option<Vec<Probability>> {
+        let (mean, covariance) = self.unpack_values(parameters);
+        Some(normal_tails((mean[0], covariance[0].sqrt()), points))
     }
 
     fn quantiles(&self, parameters: &[f64], levels: &[Probability], out: &mut [f64]) -> bool {

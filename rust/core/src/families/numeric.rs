@@ -3,16 +3,13 @@
 use std::f64::consts::PI;
 use std::sync::Arc;
 
-use crate::integration::{self, Axis, Integral, LogDensity, Mode, Survey, Tabulated};
+use crate::integration::{self, Axis, Integral, LogDensity, Mode, Pointwise, Survey, Tabulated};
 use crate::interface::{Probability, Support};
 use crate::numerics::elementary::{exp_shifted, largest};
 use crate::numerics::random::{self, Rng};
 use crate::numerics::small;
 use crate::space::{Charted, Domain, Space};
 use crate::{Error, Result, fail};
-
-/// Writes the log density at points that are stored one after another.
-pub type Pointwise<'a> = dyn Fn(&[f64], &mut [f64]) -> Result<()> + Send + Sync + 'a;
 
 /// Evaluates a density, with NaN where it has no value to give. A search reaches absurdly far out.
 pub fn tolerantly(log_density: &Pointwise, points: &[f64], out: &mut [f64]) -> Result<()> {

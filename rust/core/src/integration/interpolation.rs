@@ -9,7 +9,7 @@ const WORTHWHILE: usize = 4096;
 const CELLS: usize = 32;
 
 /// Writes a function's value at each of some numbers.
-pub type Pointwise<'a> = dyn Fn(&[f64], &mut [f64]) -> Result<()> + 'a;
+pub type Pointwise<'a> = dyn Fn(&[f64], &mut [f64]) -> Result<()> + Send + Sync + 'a;
 
 /// What the tolerance of an interpolation is about.
 #[derive(Clone, Copy, PartialEq)]

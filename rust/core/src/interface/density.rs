@@ -140,7 +140,7 @@ pub trait Density: Any + Send + Sync {
         false
     }
 
-    /// Whether a quantile costs less than interpolating it would.
+    /// Whether a quantile or a tail costs less than interpolating it would.
     fn has_quantile_formula(&self) -> bool {
         self.is_normal()
     }

@@ -4,6 +4,7 @@ use super::density::{Density, Probability, Support};
 use crate::Result;
 use crate::expression::Unary;
 use crate::integration::{Pointwise, Within, interpolate};
+use crate::numerics::threads;
 
 /// The accuracy of interpolating a density that has no error of its own.
 const CLOSED_FORM: f64 = 1e-12;
@@ -35,23 +36,25 @@ pub fn log_density(density: &dyn Density, points: &[f64], out: &mut [f64]) -> Re
 
 /// The mass at or below each point, or above it if `upper`.
 pub fn tail(density: &dyn Density, points: &[f64], upper: bool, out: &mut [f64]) -> Result<()> {
-    let with = |points: &[f64], out: &mut [f64], read: &dyn Fn(f64, f64) -> f64| {
+    let with = |points: &[f64], out: &mut [f64], read: fn(f64, f64) -> f64| {
         for (out, found) in out.iter_mut().zip(density.tails(points)?) {
             *out =
                 if upper { read(found.above, found.below) } else { read(found.below, found.above) };
         }
         Ok(())
     };
-    let direct = |points: &[f64], out: &mut [f64]| with(points, out, &|wanted, _| wanted);
-    if points.len() < 256 || density.is_normal() {
-        return direct(points, out);
+    let direct = |points: &[f64], out: &mut [f64]| with(points, out, |wanted, _| wanted);
+    if points.len() < 256 || density.has_quantile_formula() {
+        // In runs that stay in the cache.
+        let runs = points.chunks(4096).zip(out.chunks_mut(4096));
+        return threads::for_each(runs, |(points, out)| direct(points, out));
     }
     if density.support()[0].is_discrete() {
         return by_table(&direct, points, out);
     }
     // The logit keeps the relative accuracy of both tails.
     let logit = |points: &[f64], out: &mut [f64]| {
-        with(points, out, &|wanted, other| wanted.ln() - other.ln())
+        with(points, out, |wanted, other| wanted.ln() - other.ln())
     };
     interpolate(
         &logit,

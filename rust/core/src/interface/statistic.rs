@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::batch::{Failure, fill_rows};
+use crate::numerics::small::first_not_finite;
 use crate::{Result, fail, require};
 
 /// Data sets of equal size, one after another, each a run of rows.
@@ -37,8 +38,7 @@ impl<'a> Data<'a> {
     pub fn checked_size(&self) -> Result<f64> {
         require!(self.rows > 0, "the data have no rows");
         for (name, values) in [("the data", self.values), ("given", self.given)] {
-            if !crate::numerics::simd::all_finite(values) {
-                let at = values.iter().position(|value| !value.is_finite()).unwrap_or(0);
+            if let Some(at) = first_not_finite(values)? {
                 let row = at / (values.len() / self.rows);
                 fail!(
                     Invalid,
@@ -101,6 +101,24 @@ pub struct Statistics {
 }
 
 impl Statistics {
+    /// A copy of some means of the sufficient statistic, checked as it is made.
+    pub fn of_means(count: usize, n: &[f64], means: &[f64]) -> Result<Self> {
+        const RUN: usize = 2048;
+        let mut summaries = Vec::with_capacity(means.len());
+        for run in means.chunks(RUN) {
+            if let Some(at) = first_not_finite(run)?.map(|at| summaries.len() + at) {
+                fail!(
+                    Invalid,
+                    "mean must be finite, and entry {} is not",
+                    at / (means.len() / count)
+                );
+            }
+            summaries.extend_from_slice(run);
+        }
+        require!(n.iter().all(|&n| n > 0.0 && n.is_finite()), "n must be positive and finite");
+        Ok(Self { count, n: n.to_vec(), summaries: Arc::new(summaries), log_base: vec![f64::NAN] })
+    }
+
     pub fn n(&self, index: usize) -> f64 {
         self.n[index.min(self.n.len() - 1)]
     }

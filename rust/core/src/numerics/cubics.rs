@@ -2,6 +2,7 @@
 
 use fearless_simd::f64x4;
 
+use super::elementary::nearest_whole;
 use super::simd::*;
 
 /// A power of two, so that a mask bounds an index. The pieces fill half of the first-level cache.
@@ -37,15 +38,12 @@ impl Cubics {
     /// For x inside the interval.
     #[inline(always)]
     pub fn at<S: Simd>(&self, x: V<S>) -> V<S> {
-        const ROUNDER: f64 = (3u64 << 51) as f64;
-        let position = (x - self.start) * self.density;
-        let rounded = position + ROUNDER;
-        let (offset, numbers) = (position - (rounded - ROUNDER), rounded.to_array());
+        let (numbers, offset) = nearest_whole((x - self.start) * self.density);
         // Each piece is loaded whole, and two rounds of shuffles sort the coefficients by power.
         let mut pairs = [x; 4];
         for k in 0..4 {
-            let first = &self.pieces[numbers[2 * k].to_bits() as usize % PIECES];
-            let second = &self.pieces[numbers[2 * k + 1].to_bits() as usize % PIECES];
+            let first = &self.pieces[numbers[2 * k] as usize % PIECES];
+            let second = &self.pieces[numbers[2 * k + 1] as usize % PIECES];
             pairs[k] =
                 f64x4::load_array_ref(x.simd, first).combine(f64x4::load_array_ref(x.simd, second));
         }

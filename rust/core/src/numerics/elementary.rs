@@ -35,6 +35,13 @@ fn from_bits<S: Simd>(bits: u64x8<S>) -> V<S> {
     bits.bitcast()
 }
 
+/// The whole number nearest to x, in the low bits of each word, and what is left of x.
+#[inline(always)]
+pub fn nearest_whole<S: Simd>(x: V<S>) -> ([u64; LANES], V<S>) {
+    let rounded = x + ROUNDER;
+    (to_bits(rounded).to_array(), x - (rounded - ROUNDER))
+}
+
 /// 2^k, from `ROUNDER + k`, for k from -1022 to 1023.
 #[inline(always)]
 fn power_of_two<S: Simd>(rounded: V<S>) -> V<S> {

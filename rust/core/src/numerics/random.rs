@@ -5,6 +5,7 @@ use std::f32::consts::{FRAC_1_SQRT_2, FRAC_PI_4, LN_2};
 use fearless_simd::{f32x16, i32x16};
 use rand::{RngExt, SeedableRng};
 
+use super::elementary::{exp, ln};
 use super::simd::*;
 use crate::vectorized;
 
@@ -132,6 +133,53 @@ pub fn normal(rng: &mut Rng) -> f64 {
 
 pub fn exponential(rng: &mut Rng) -> f64 {
     rng.sample(rand_distr::Exp1)
+}
+
+/// A draw from the gamma distribution of rate one, or NaN unless the shape is positive.
+pub fn gamma(rng: &mut Rng, shape: f64) -> f64 {
+    rand_distr::Gamma::new(shape, 1.0).map_or(f64::NAN, |law| rng.sample(law))
+}
+
+/// Many of [`gamma`], by Marsaglia and Tsang's method with its test done in lanes.
+pub fn gammas(rng: &mut Rng, shape: f64, out: &mut [f64]) {
+    const RUN: usize = 256;
+    if out.len() < RUN / 4 || !(shape > 0.0 && shape.is_finite()) {
+        return out.fill_with(|| gamma(rng, shape));
+    }
+    let d = shape + f64::from(shape < 1.0) - 1.0 / 3.0;
+    let (slope, mut filled) = (1.0 / (3.0 * d.sqrt()), 0);
+    let (mut tries, mut levels) = ([0.0; RUN], [0.0; RUN]);
+    while filled < out.len() {
+        let count = RUN.min(out.len() - filled);
+        let (tries, levels) = (&mut tries[..count], &mut levels[..count]);
+        tries.fill_with(|| normal(rng));
+        uniforms(rng, levels);
+        vectorized!(simd => {
+            map(simd, levels, #[inline(always)] |level| ln(level));
+            update(simd, [levels], [tries], #[inline(always)] |[log], [z]| {
+                // With v = (1 + t)^3, the log of the chance is z^2 / 2 + d (1 - v + ln v). Its terms
+                // cancel to the fourth order in t, so for small t a series takes over.
+                let t = z * slope;
+                let (root, square) = (t + 1.0, t * t);
+                let rest = t.abs().simd_lt(1e-3).select(
+                    square * square * polynomial(t, &[-0.25, 0.2, -1.0 / 6.0]),
+                    ln(root) - t * polynomial(t, &[1.0, -0.5, 1.0 / 3.0]),
+                );
+                [log.simd_lt(rest * 3.0 * d).select(root * root * root * d, splat(z, 0.0))]
+            });
+        });
+        for &value in &*tries {
+            out[filled] = value;
+            filled += usize::from(value > 0.0);
+        }
+    }
+    // A draw of the shape above, times a uniform one to the power 1 / shape.
+    for out in out.chunks_mut(RUN).filter(|_| shape < 1.0) {
+        uniforms(rng, &mut levels);
+        vectorized!(simd => update(simd, [&levels], [out], #[inline(always)] |[level], [value]| {
+            [value * exp(ln(level) / shape)]
+        }));
+    }
 }
 
 #[cfg(test)]

@@ -1,6 +1,8 @@
 //! In-place linear algebra for matrices too small to repay a library call. All are row by row.
 
 use super::simd::*;
+use super::threads;
+use crate::Result;
 
 /// Overwrites a symmetric matrix, read from its lower triangle, with its lower Cholesky factor.
 /// Returns false, leaving it spoiled, if a squared pivot is not above `least`.
@@ -65,26 +67,47 @@ pub fn ln_determinant(lower: &[f64], dim: usize) -> f64 {
 
 /// The transpose of a matrix with this many rows.
 pub fn transposed(matrix: &[f64], rows: usize) -> Vec<f64> {
+    let mut out = vec![0.0; matrix.len()];
+    transpose_into(matrix, rows, &mut out);
+    out
+}
+
+/// [`transposed`], into `out`.
+pub fn transpose_into(matrix: &[f64], rows: usize, out: &mut [f64]) {
+    /// Some neighbouring rows, each of which becomes a column. Returns their number.
+    fn band<const N: usize>(band: &[f64], rows: usize, first: usize, out: &mut [f64]) -> usize {
+        let columns = out.len() / rows;
+        let mut sources = [band; N];
+        (0..N).for_each(|k| sources[k] = &band[k * columns..][..columns]);
+        for column in 0..columns {
+            let mut entries = [0.0; N];
+            (0..N).for_each(|k| entries[k] = sources[k][column]);
+            out[column * rows + first..][..N].copy_from_slice(&entries);
+        }
+        N
+    }
     let columns = matrix.len() / rows.max(1);
     if rows <= 1 || columns <= 1 {
-        return matrix.to_vec();
+        return out.copy_from_slice(matrix);
     }
-    let mut out = vec![0.0; matrix.len()];
-    // The inner loop runs along the longer side.
-    if rows < columns {
-        for row in 0..rows {
-            for column in 0..columns {
-                out[column * rows + row] = matrix[row * columns + column];
-            }
+    if columns < 8 && rows > columns {
+        for (column, out) in out.chunks_exact_mut(rows).enumerate() {
+            out.iter_mut()
+                .zip(matrix.chunks_exact(columns))
+                .for_each(|(out, row)| *out = row[column]);
         }
-    } else {
-        for column in 0..columns {
-            for row in 0..rows {
-                out[column * rows + row] = matrix[row * columns + column];
-            }
-        }
+        return;
     }
-    out
+    let mut first = 0;
+    while first < rows {
+        let rest = &matrix[first * columns..];
+        first += match rows - first {
+            8.. => band::<8>(rest, rows, first, out),
+            4.. => band::<4>(rest, rows, first, out),
+            2.. => band::<2>(rest, rows, first, out),
+            _ => band::<1>(rest, rows, first, out),
+        };
+    }
 }
 
 /// The inner product of two slices of one length, which is a multiple of [`LANES`].
@@ -108,18 +131,48 @@ pub fn long_dot(a: &[f64], b: &[f64]) -> f64 {
 
 /// The sum of a vector that is long enough to repay SIMD.
 pub fn long_sum(values: &[f64]) -> f64 {
-    crate::vectorized!(simd => {
-        let mut sum = V::splat(simd, 0.0);
-        for chunk in values.chunks(LANES) {
-            sum += load(simd, chunk, 0.0);
-        }
-        sum.reduce_sum()
-    })
+    crate::vectorized!(_ => sum_over(values, values, values, |value, _, _| value))
 }
 
-#[inline]
+/// The index of the first value that is infinite or NaN, sought in parallel.
+pub fn first_not_finite(values: &[f64]) -> Result<Option<usize>> {
+    const RUN: usize = 1 << 16;
+    let is_sound = match values.len().div_ceil(RUN) {
+        ..=4 => all_finite(values),
+        runs => {
+            let run = |k: usize| Ok(all_finite(&values[k * RUN..values.len().min((k + 1) * RUN)]));
+            !threads::map(runs, run)?.contains(&false)
+        }
+    };
+    Ok(if is_sound { None } else { values.iter().position(|value| !value.is_finite()) })
+}
+
+/// The sum of `term` over the entries of three slices of one length, in interleaved parts.
+#[inline(always)]
+pub fn sum_over(a: &[f64], b: &[f64], c: &[f64], term: impl Fn(f64, f64, f64) -> f64) -> f64 {
+    let (b, c) = (&b[..a.len()], &c[..a.len()]);
+    let whole = a.len() / LANES * LANES;
+    let mut sum = -0.0;
+    if whole > 0 {
+        let mut parts = [0.0; LANES];
+        for at in (0..whole / LANES).map(|vector| vector * LANES) {
+            let (a, b, c) = (&a[at..][..LANES], &b[at..][..LANES], &c[at..][..LANES]);
+            for lane in 0..LANES {
+                parts[lane] += term(a[lane], b[lane], c[lane]);
+            }
+        }
+        sum = parts.iter().sum();
+    }
+    for i in whole..a.len() {
+        sum += term(a[i], b[i], c[i]);
+    }
+    sum
+}
+
+/// The inner product, as far as the shorter slice goes.
+#[inline(always)]
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
+    sum_over(&a[..a.len().min(b.len())], b, b, |a, b, _| a * b)
 }
 
 #[cfg(test)]

@@ -142,6 +142,17 @@ impl Triangle {
         }
     }
 
+    /// [`Self::solve`] for `count` vectors, stored one entry after another.
+    pub fn solve_each(&self, entries: &mut [f64], count: usize) {
+        vectorized!(_ => for i in (0..entries.len() / count).rev() {
+            let ((own, later), row) = (entries[i * count..].split_at_mut(count), &self.row(i)[i..]);
+            for (known, factor) in later.chunks_exact(count).zip(&row[1..]) {
+                (0..count).for_each(|k| own[k] -= factor * known[k]);
+            }
+            own.iter_mut().for_each(|x| *x /= row[0]);
+        });
+    }
+
     /// Replaces x by R'^-1 x, for the leading block of R that is as large as x.
     pub fn solve_transposed(&self, x: &mut [f64]) {
         for i in 0..x.len() {

@@ -11,6 +11,7 @@ use super::mixture::Mixture;
 use super::posterior::LinearPosterior;
 use super::student::Student;
 use crate::interface::{Density, Posterior, Prediction, Statistic};
+use crate::numerics::simd::LANES;
 use crate::numerics::{random, threads};
 use crate::{Result, require};
 
@@ -94,10 +95,19 @@ impl Forecast {
         threads::for_each(blocks.zip(0..), |(mut steps, block): (Vec<&mut [f64]>, u64)| {
             let (mut rng, count) = (random::stream(seed, block), steps[0].len());
             let draws = self.model.draws(&*self.posterior, rng.random(), count)?;
-            let mut path = vec![0.0; skipped + steps.len()];
-            for (draw, u) in draws.chunks(draws.len() / count).enumerate() {
-                design.run(self.model.split(u)?, history, &self.given, &mut rng, &mut path)?;
-                steps.iter_mut().zip(&path[skipped..]).for_each(|(out, &y)| out[draw] = y);
+            let mut paths = vec![[0.0; LANES]; skipped + steps.len()];
+            let (mut coefs, mut sigmas) = (vec![[0.0; LANES]; design.width()], [0.0; LANES]);
+            let size = draws.len() / count;
+            for (first, draws) in (0..).step_by(LANES).zip(draws.chunks(LANES * size)) {
+                for (lane, u) in draws.chunks(size).enumerate() {
+                    let coef;
+                    (coef, sigmas[lane]) = self.model.split(u)?;
+                    coefs.iter_mut().zip(coef).for_each(|(lanes, &coef)| lanes[lane] = coef);
+                }
+                design.run((&coefs, sigmas), history, &self.given, &mut rng, &mut paths)?;
+                for (out, values) in steps.iter_mut().zip(&paths[skipped..]) {
+                    out[first..].iter_mut().zip(values).for_each(|(out, &y)| *out = y);
+                }
             }
             Ok(())
         })

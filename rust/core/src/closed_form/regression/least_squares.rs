@@ -87,16 +87,33 @@ impl LeastSquares {
         out
     }
 
-    /// The fitted value z . coef and the leverage z'(Z'Z)^-1 z = |R'^-1 z|^2 of each row z:
-    /// `leading`, then a row of `given`.
-    pub fn predict(&self, leading: &[f64], given: &[f64], rows: usize) -> Result<[Vec<f64>; 2]> {
+    /// The fitted value z . coef of each row z, which is `leading` and then a row of `given`, and
+    /// `scale` times the root of `noise` plus its leverage z'(Z'Z)^-1 z = |R'^-1 z|^2.
+    pub fn predict(
+        &self,
+        (leading, given, rows): (&[f64], &[f64], usize),
+        scale: f64,
+        noise: f64,
+    ) -> Result<[Vec<f64>; 2]> {
+        /// Columns that are solved together, in registers.
+        const BAND: usize = 4;
         let (width, inputs) = (self.coef.len(), self.coef.len() - leading.len());
         require!(given.len() == rows * inputs, "a row of given must hold {inputs} numbers");
-        let (mut fits, mut leverages) = (vec![0.0; rows], vec![0.0; rows]);
-        let parts = fits.chunks_mut(PART).zip(leverages.chunks_mut(PART)).enumerate();
-        threads::for_each(parts, |(part, (fits, leverages))| {
+        // For each band, its rows of -R down to the diagonal, where the reciprocals are.
+        let entry = |i: usize, j: usize| match j {
+            _ if i > j || j >= width => 0.0,
+            _ if i == j => self.factor.row(i)[j].recip(),
+            _ => -self.factor.row(i)[j],
+        };
+        let mut bands: Vec<[f64; BAND]> = Vec::new();
+        for first in (0..width).step_by(BAND) {
+            bands.extend((0..first + BAND).map(|i| std::array::from_fn(|k| entry(i, first + k))));
+        }
+        let (mut fits, mut spreads) = (vec![0.0; rows], vec![0.0; rows]);
+        let parts = fits.chunks_mut(PART).zip(spreads.chunks_mut(PART)).enumerate();
+        threads::for_each(parts, |(part, (fits, spreads))| {
             vectorized!(simd => {
-                let mut z = vec![V::splat(simd, 0.0); width];
+                let mut z = vec![V::splat(simd, 0.0); width.next_multiple_of(BAND)];
                 for at in (0..fits.len()).step_by(LANES) {
                     for (j, &value) in leading.iter().enumerate() {
                         z[j] = V::splat(simd, value);
@@ -104,25 +121,38 @@ impl LeastSquares {
                     let count = LANES.min(fits.len() - at);
                     let group = &given[(part * PART + at) * inputs..][..count * inputs];
                     gather(simd, group, inputs, #[inline(always)] |j, x| z[leading.len() + j] = x);
-                    let [mut fit, mut leverage] = [V::splat(simd, 0.0); 2];
-                    for (j, z) in z.iter().enumerate() {
-                        fit = z.mul_add(self.coef[j], fit);
+                    let (mut fit, mut squares) = (V::splat(simd, 0.0), V::splat(simd, noise));
+                    for (j, &coef) in self.coef.iter().enumerate() {
+                        fit = z[j].mul_add(coef, fit);
                     }
-                    for j in 0..width {
-                        let row = &self.factor.row(j)[..width];
-                        let solved = z[j] * row[j].recip();
-                        leverage = solved.mul_add(solved, leverage);
-                        for l in j + 1..width {
-                            z[l] = solved.mul_add(-row[l], z[l]);
+                    let mut rest = &bands[..];
+                    for first in (0..width).step_by(BAND) {
+                        let (above, corner) = (&rest[..first], &rest[first..][..BAND]);
+                        let (solved, open) = z.split_at_mut(first);
+                        let mut own = [open[0], open[1], open[2], open[3]];
+                        for i in 0..first {
+                            for k in 0..BAND {
+                                own[k] = solved[i].mul_add(above[i][k], own[k]);
+                            }
                         }
+                        for i in 0..BAND {
+                            if first + i < width {
+                                open[i] = own[i] * corner[i][i];
+                                squares = open[i].mul_add(open[i], squares);
+                                for k in i + 1..BAND {
+                                    own[k] = open[i].mul_add(corner[i][k], own[k]);
+                                }
+                            }
+                        }
+                        rest = &rest[first + BAND..];
                     }
                     store(fit, &mut fits[at..]);
-                    store(leverage, &mut leverages[at..]);
+                    store(squares.sqrt() * scale, &mut spreads[at..]);
                 }
             });
             Ok(())
         })?;
-        Ok([fits, leverages])
+        Ok([fits, spreads])
     }
 }
 

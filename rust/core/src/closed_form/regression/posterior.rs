@@ -15,14 +15,14 @@ use crate::interface::{
     Bayes, Densities, Density, Estimate, Method, Model, Options, Posterior, Prediction, Prior,
     Probability, Statistic,
 };
-use crate::numerics::random::{self, Rng};
+use crate::numerics::random;
 use crate::numerics::special::{gamma_tails, ln_gamma_half_step};
 use crate::numerics::triangle::length;
-use crate::numerics::{roots, threads};
+use crate::numerics::{roots, small, threads};
 use crate::{Error, Result, fail};
 
 /// Draws that share a random stream.
-const DRAWS: usize = 1024;
+const DRAWS: usize = 256;
 
 /// A linear model with the prior sigma^-power.
 pub struct ScalePrior {
@@ -147,15 +147,6 @@ impl LinearPosterior {
         Ok(mean)
     }
 
-    /// Draws the coefficients into `coef`, and returns the sigma that goes with them.
-    fn draw(&self, rng: &mut Rng, coef: &mut [f64]) -> f64 {
-        let sigma = self.scale * self.student.stretch(rng);
-        coef.fill_with(|| sigma * random::normal(rng));
-        self.fit.factor.solve(coef);
-        coef.iter_mut().zip(&self.fit.coef).for_each(|(coef, centre)| *coef += centre);
-        sigma
-    }
-
     /// A density for the next observation, at each of `rows` rows of covariates.
     fn predict(&self, kind: Prediction, given: &[f64], rows: usize) -> Result<Arc<Students>> {
         let leading = self.model.design.leading(&self.history)?;
@@ -171,8 +162,7 @@ impl LinearPosterior {
                 return self.model.members(&self.mean()?, &leading, given, rows);
             }
         };
-        let [locations, mut scales] = self.fit.predict(&leading, given, rows)?;
-        scales.iter_mut().for_each(|leverage| *leverage = scale * (noise + *leverage).sqrt());
+        let [locations, scales] = self.fit.predict((&leading, given, rows), scale, noise)?;
         Students::new(student, locations, scales)
     }
 }
@@ -204,11 +194,21 @@ impl Posterior for LinearPosterior {
         let width = self.fit.coef.len();
         let size = width + usize::from(self.model.sigma.is_none());
         threads::for_each(out.chunks_mut(DRAWS * size).zip(0..), |(out, block)| {
-            let mut rng = random::stream(seed, block);
-            for u in out.chunks_mut(size) {
-                let (coef, sigma) = u.split_at_mut(width);
-                sigma.fill(self.draw(&mut rng, coef));
+            // One parameter after another, so that back substitution runs along the draws.
+            let (mut rng, count) = (random::stream(seed, block), out.len() / size);
+            let mut columns = vec![0.0; (width + 1) * count];
+            let (coefs, sigmas) = columns.split_at_mut(width * count);
+            self.student.stretches(&mut rng, sigmas);
+            sigmas.iter_mut().for_each(|sigma| *sigma *= self.scale);
+            coefs.fill_with(|| random::normal(&mut rng));
+            self.fit.factor.solve_each(coefs, count);
+            for (coefs, centre) in coefs.chunks_mut(count).zip(&self.fit.coef) {
+                coefs
+                    .iter_mut()
+                    .zip(&*sigmas)
+                    .for_each(|(coef, sigma)| *coef = centre + sigma * *coef);
             }
+            small::transpose_into(&columns[..out.len()], size, out);
             Ok(())
         })
     }

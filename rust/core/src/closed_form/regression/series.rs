@@ -7,26 +7,42 @@ use crate::numerics::threads;
 use crate::{Result, require};
 
 impl Design {
-    /// Fills `path` with the values that follow `history`, at a row of `given` each.
-    pub(super) fn run(
+    /// Fills `paths` with the values that follow `history`, at a row of `given` each. There are N
+    /// paths side by side, each with its own coefficients and sigma.
+    pub(super) fn run<const N: usize>(
         self,
-        (coef, sigma): (&[f64], f64),
+        (coef, sigma): (&[[f64; N]], [f64; N]),
         history: &[f64],
         given: &[f64],
         rng: &mut Rng,
-        path: &mut [f64],
+        paths: &mut [[f64; N]],
     ) -> Result<()> {
-        let intercept = if self.intercept { coef[0] } else { 0.0 };
+        const RUN: usize = 4096;
+        let intercept = if self.intercept { coef[0] } else { [0.0; N] };
         let (lags, inputs) = coef[self.first_lag()..].split_at(self.lags);
-        for step in 0..path.len() {
-            let recent = step.min(self.lags);
-            let carried = (0..recent).fold(dot(&lags[recent..], history), |sum, lag| {
-                sum + lags[lag] * path[step - 1 - lag]
-            });
-            let driven = intercept + dot(inputs, &given[step * self.inputs..]);
-            path[step] = carried + (driven + sigma * random::normal(rng));
-            if step % 4096 == 4095 {
+        for first in (0..paths.len()).step_by(RUN) {
+            if first > 0 {
                 threads::checkpoint()?;
+            }
+            let steps = first..paths.len().min(first + RUN);
+            paths[steps.clone()].as_flattened_mut().fill_with(|| random::normal(rng));
+            for step in steps {
+                let mut sum = intercept;
+                let mut add =
+                    |coef: &[f64; N], x: [f64; N]| (0..N).for_each(|k| sum[k] += coef[k] * x[k]);
+                add(&sigma, paths[step]);
+                inputs
+                    .iter()
+                    .zip(&given[step * self.inputs..])
+                    .for_each(|(coef, &z)| add(coef, [z; N]));
+                // The latest value comes last, since the sum has to wait for it.
+                for (lag, coef) in lags.iter().enumerate().rev() {
+                    add(
+                        coef,
+                        if lag < step { paths[step - 1 - lag] } else { [history[lag - step]; N] },
+                    );
+                }
+                paths[step] = sum;
             }
         }
         Ok(())
@@ -60,7 +76,13 @@ impl LinearModel {
             },
             <[f64]>::to_vec,
         );
-        design.run((coef, sigma), &history, given, &mut rng, path)?;
+        design.run(
+            (coef.as_chunks().0, [sigma]),
+            &history,
+            given,
+            &mut rng,
+            path.as_chunks_mut().0,
+        )?;
         require!(
             path.iter().all(|y| y.is_finite()),
             "the series explodes and overflows at these coefficients; draw fewer values"

@@ -3,15 +3,14 @@
 use std::f64::consts::TAU;
 use std::sync::{Arc, OnceLock};
 
-use rand::RngExt;
-use rand_distr::ChiSquared;
-
 use crate::integration::{Within, interpolate};
 use crate::interface::{Densities, Density, Failure, Probability, Support};
-use crate::numerics::elementary::{exp_shifted, ln, ln1p};
+use crate::numerics::elementary::{exp_shifted, ln, ln_each, ln1p};
 use crate::numerics::random::{self, Rng};
 use crate::numerics::simd::*;
-use crate::numerics::special::{ln_gamma_half_step, normal_quantile, student_tails};
+use crate::numerics::special::{
+    ln_gamma_half_step, normal_quantile, student_far_tails, student_tails,
+};
 use crate::numerics::threads;
 use crate::{Result, fail, require, vectorized};
 
@@ -69,21 +68,34 @@ impl Student {
             if !excess.is_finite() || excess.abs() < 1e-15 {
                 break;
             }
-            let step = excess * (above.ln() - self.log_density(t)).exp() / t;
+            // Near the root, Halley's correction cubes the error instead of squaring it.
+            let hazard = t * (self.log_density(t) - above.ln()).exp();
+            let bend = 1.0 + hazard - (self.dof + 1.0) / (self.dof / (t * t) + 1.0);
+            let correction = 0.5 * excess / hazard * bend;
+            let step =
+                excess / hazard / if correction.abs() < 0.1 { 1.0 + correction } else { 1.0 };
             t *= step.exp();
-            if step.abs() < 3e-8 {
+            if step.abs() < 3e-6 {
                 break;
             }
         }
         sign * t
     }
 
-    /// A draw of sqrt(dof / chi^2): the factor that turns standard normal draws into these.
-    pub fn stretch(self, rng: &mut Rng) -> f64 {
-        match ChiSquared::new(self.dof) {
-            Ok(chi_squared) if self.dof.is_finite() => (self.dof / rng.sample(chi_squared)).sqrt(),
-            _ => 1.0,
+    /// Draws of sqrt(dof / chi^2): the factor that turns standard normal draws into these.
+    pub fn stretches(self, rng: &mut Rng, out: &mut [f64]) {
+        if self.dof.is_infinite() {
+            return out.fill(1.0);
         }
+        random::gammas(rng, 0.5 * self.dof, out);
+        out.iter_mut().for_each(|gamma| *gamma = (0.5 * self.dof / *gamma).sqrt());
+    }
+
+    /// One of [`Self::stretches`].
+    pub fn stretch(self, rng: &mut Rng) -> f64 {
+        let mut one = [0.0];
+        self.stretches(rng, &mut one);
+        one[0]
     }
 
     /// Fails unless `what`, which needs the moment of this order, exists.
@@ -113,12 +125,16 @@ pub struct Students {
 
 impl Students {
     pub fn new(standard: Student, locations: Vec<f64>, scales: Vec<f64>) -> Result<Arc<Self>> {
-        let overflow = locations.iter().zip(&scales).position(|(a, b)| !(a + b).is_finite());
-        require!(
-            overflow.is_none(),
-            "the prediction at row {} of given overflows; that row is too far from the data",
-            overflow.unwrap_or(0)
-        );
+        let parts = locations.chunks(8 * PART).zip(scales.chunks(8 * PART)).enumerate();
+        threads::for_each(parts, |(part, (locations, scales))| {
+            let overflows = |i: &usize| !(locations[*i] + scales[*i]).is_finite();
+            require!(
+                all_finite(locations) && all_finite(scales),
+                "the prediction at row {} of given overflows; that row is too far from the data",
+                8 * PART * part + (0..scales.len()).find(overflows).unwrap_or(0)
+            );
+            Ok(())
+        })?;
         Ok(Arc::new(Self { standard, locations, scales, first: OnceLock::new() }))
     }
 
@@ -159,9 +175,11 @@ impl Students {
     }
 }
 
-/// location + scale t, which for a point mass is the location even if t is infinite.
-fn shifted(t: f64, location: f64, scale: f64) -> f64 {
-    if scale == 0.0 { location } else { location + scale * t }
+/// Replaces each t by location + scale t, which for a point mass is the location even if t is infinite.
+fn shift(points: &mut [f64], locations: &[f64], scales: &[f64]) {
+    vectorized!(simd => update(simd, [locations, scales], [points], #[inline(always)] |[location, scale], [t]| {
+        [scale.simd_eq(0.0).select(location, location + scale * t)]
+    }));
 }
 
 impl Densities for Students {
@@ -215,9 +233,8 @@ impl Densities for Students {
             let sizes: Vec<f64> = out.iter().map(|t| t.abs()).collect();
             let mut logs = vec![0.0; out.len()];
             let log_tails = |sizes: &[f64], logs: &mut [f64]| {
-                logs.iter_mut()
-                    .zip(sizes)
-                    .for_each(|(log, &t)| *log = self.standard.tails(t).above.ln());
+                student_far_tails(self.standard.dof, sizes, logs);
+                ln_each(logs);
                 Ok(())
             };
             interpolate(&log_tails, &sizes, &mut logs, 1e-13, Within::Value)?;
@@ -236,22 +253,27 @@ impl Densities for Students {
         self.in_parts(out, |start, locations, scales, out| {
             // A band asks for one level at every row.
             let (mut known, mut t) = *self.first.get_or_init(|| below(tails[0]));
-            for (i, (out, &tail)) in out.iter_mut().zip(&tails[start..]).enumerate() {
-                if tail != known {
-                    (known, t) = below(tail);
+            let tails = &tails[start..][..out.len()];
+            if tails.iter().fold(true, |all, &tail| all & (tail == known)) {
+                out.fill(sign * t);
+            } else {
+                for (out, &tail) in out.iter_mut().zip(tails) {
+                    if tail != known {
+                        (known, t) = below(tail);
+                    }
+                    *out = sign * t;
                 }
-                *out = shifted(sign * t, locations[i], scales[i]);
             }
+            shift(out, locations, scales);
         })
     }
 
     fn sample(&self, seed: u64, out: &mut [f64]) -> Result<Failure> {
         self.in_parts(out, |start, locations, scales, out| {
             let mut rng = random::stream(seed, start as u64);
-            for (i, out) in out.iter_mut().enumerate() {
-                let t = self.standard.stretch(&mut rng) * random::normal(&mut rng);
-                *out = shifted(t, locations[i], scales[i]);
-            }
+            self.standard.stretches(&mut rng, out);
+            out.iter_mut().for_each(|t| *t *= random::normal(&mut rng));
+            shift(out, locations, scales);
         })
     }
 }
@@ -292,7 +314,9 @@ impl Density for Students {
     }
 
     fn quantile(&self, level: Probability) -> Result<f64> {
-        Ok(shifted(self.standard.quantile(level), self.locations[0], self.scales[0]))
+        let mut t = [self.standard.quantile(level)];
+        shift(&mut t, &self.locations, &self.scales);
+        Ok(t[0])
     }
 }
 

@@ -55,8 +55,11 @@ fn direction(spectrum: &Spectrum, strength: f64, rng: &mut Rng, out: &mut [f64])
         for j in 0..rank {
             out[j] = spreads[j] * random::normal(rng);
         }
-        out[rank] =
-            if zeros > 0.0 { spreads[rank] * (2.0 * gamma(rng, 0.5 * zeros)).sqrt() } else { 0.0 };
+        out[rank] = if zeros > 0.0 {
+            spreads[rank] * (2.0 * random::gamma(rng, 0.5 * zeros)).sqrt()
+        } else {
+            0.0
+        };
         let square = dot(out, out);
         let q = sum_over(out, &a, &a, |w, a, _| a * w * w) / square;
         if random::uniform(rng).ln() <= log_ratio(q) - bound {
@@ -65,7 +68,7 @@ fn direction(spectrum: &Spectrum, strength: f64, rng: &mut Rng, out: &mut [f64])
             return Ok(if spectrum.known_noise {
                 1.0
             } else {
-                rate * (1.0 + q) / gamma(rng, shape)
+                rate * (1.0 + q) / random::gamma(rng, shape)
             });
         }
     }
@@ -123,8 +126,11 @@ impl SpikePosterior {
             let Draw { strength, noise, coordinates } = self.draw(rng)?;
             row[..=rank].copy_from_slice(&coordinates);
             let first = random::normal(rng);
-            let others =
-                if dim > rank + 1 { 2.0 * gamma(rng, 0.5 * (dim - rank - 1) as f64) } else { 0.0 };
+            let others = if dim > rank + 1 {
+                2.0 * random::gamma(rng, 0.5 * (dim - rank - 1) as f64)
+            } else {
+                0.0
+            };
             row[rank] *= first / (first * first + others).sqrt();
             let sd = (noise / self.n).sqrt();
             row[rank + 1] = sd * strength.sqrt() * random::normal(rng);

@@ -1,10 +1,12 @@
 //! From a function to a tape: stages, fused operations and registers.
 
+use rustc_hash::FxHashMap;
+
 use super::execute::{Instruction, Operation, WINDOW};
 use super::{Kind, POINT, ROW, Register, Tape, WIDTH};
 use crate::expression::function::Function;
 use crate::expression::graph::Node;
-use crate::expression::operation::Binary;
+use crate::expression::operation::{Binary, Unary};
 use crate::numerics::simd::LANES;
 
 /// An operation, which of its operands another makes, that other, and the instruction for both.
@@ -33,6 +35,17 @@ const FUSIONS: [(Binary, usize, Binary, Operation); 20] = {
         (Div, 1, Add, Operation::OverSum),
     ]
 };
+
+/// For the first of each sine and cosine that have one angle, the other.
+fn partners(nodes: &[Node]) -> FxHashMap<usize, usize> {
+    let (mut firsts, mut partners) = (FxHashMap::default(), FxHashMap::default());
+    for (id, node) in nodes.iter().enumerate() {
+        if let Node::Unary(Unary::Sin | Unary::Cos, angle) = node {
+            partners.extend(firsts.insert(angle, id).map(|first| (first, id)));
+        }
+    }
+    partners
+}
 
 impl Tape {
     /// Compiles a function whose first `point_inputs` inputs come from the point.
@@ -97,6 +110,7 @@ impl Tape {
         // Where other stages find each value.
         let mut shared = registers.clone();
         let mut free: [Vec<u32>; 4] = Default::default();
+        let (partners, mut made_early) = (partners(nodes), FxHashMap::default());
         for (id, (&node, plan)) in nodes.iter().zip(plans).enumerate() {
             let kind = kinds[id];
             for operand in plan.iter().flat_map(|(_, operands, count)| &operands[..*count]) {
@@ -110,11 +124,20 @@ impl Tape {
             if uses[id] == 0 || (plan.is_none() && !is_leaf) {
                 continue;
             }
-            let start = free[usize::from(kind)].pop().unwrap_or_else(|| {
-                let start = tape.vectors as u32;
-                tape.vectors += if kind == 0 { 1 } else { WIDTH };
-                start
-            });
+            let mut allocate = || {
+                free[usize::from(kind)].pop().unwrap_or_else(|| {
+                    let start = tape.vectors as u32;
+                    tape.vectors += if kind == 0 { 1 } else { WIDTH };
+                    start
+                })
+            };
+            let made = made_early.remove(&id);
+            let start = made.unwrap_or_else(&mut allocate);
+            let partner = partners
+                .get(&id)
+                .filter(|&&other| uses[other] > 0)
+                .map(|&other| (other, allocate()));
+            made_early.extend(partner);
             registers[id] = Register { start, kind: if kind == ROW { POINT } else { kind } };
             shared[id] = registers[id];
             if kind == ROW && pinned[id] {
@@ -124,14 +147,18 @@ impl Tape {
             }
             match (node, plan) {
                 (Node::Constant(bits), _) => tape.constants.push((start, f64::from_bits(bits))),
+                _ if made.is_some() => {}
                 (_, Some((operation, operands, _))) => {
                     let source = if kind == ROW { &registers } else { &shared };
                     let operands = operands.map(|operand| source[operand as usize]);
-                    tape.stages[usize::from(kind) - 1].push(Instruction {
-                        operation,
-                        target: start,
-                        operands,
-                    });
+                    let mut instruction = Instruction { operation, target: start, operands };
+                    if let Some((_, other)) = partner {
+                        let is_sine = matches!(node, Node::Unary(Unary::Sin, _));
+                        instruction.operation = Operation::SinCos;
+                        (instruction.target, instruction.operands[1].start) =
+                            if is_sine { (start, other) } else { (other, start) };
+                    }
+                    tape.stages[usize::from(kind) - 1].push(instruction);
                 }
                 _ if kind == POINT => tape.inputs[0].push((id, start)),
                 _ => tape.inputs[1].push((id - point_inputs, start)),

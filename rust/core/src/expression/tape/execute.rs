@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use super::{BOTH, Kind, Register, WIDTH, position};
 use crate::expression::operation::{Binary, Unary};
+use crate::numerics::elementary::sin_cos;
 use crate::numerics::simd::*;
 use crate::vectorized;
 
@@ -12,6 +13,8 @@ pub(super) enum Operation {
     Unary(Unary),
     Binary(Binary),
     Select,
+    /// The sine and the cosine of the first operand. The second names the register for the cosine.
+    SinCos,
     /// a b + c, a b - c and c - a b.
     MulAdd,
     MulSub,
@@ -82,6 +85,14 @@ fn read<S: Simd>(simd: S, window: &[Cell<f64>; WINDOW], offset: u8) -> V<S> {
     V::load_array(simd, lanes)
 }
 
+#[inline(always)]
+fn write<S: Simd>(value: V<S>, slot: &[Cell<f64>; LANES]) {
+    let value = value.to_array();
+    for lane in 0..LANES {
+        slot[lane].set(value[lane]);
+    }
+}
+
 /// Runs one instruction, whose target may be among its operands. A unary operation works in place,
 /// so its operand is only moved there.
 #[inline(always)]
@@ -102,10 +113,7 @@ fn combine<S: Simd>(
             let $name = (window($name.start), &offsets[usize::from($name.kind & BOTH)][..count]);)*
             for (i, slot) in target.iter().enumerate() {
                 $(let $name = read(simd, $name.0, $name.1[i]);)*
-                let value = $value.to_array();
-                for lane in 0..LANES {
-                    slot[lane].set(value[lane]);
-                }
+                write($value, slot);
             }
         }};
     }
@@ -121,6 +129,14 @@ fn combine<S: Simd>(
             binary!(operation, Add, Sub, Mul, Div, Absorb, Atan2, Less, LessEqual, Equal)
         }
         Operation::Select => each!(a = 0, b = 1, c = 2 => a.simd_eq(0.0).select(c, b)),
+        Operation::SinCos => {
+            let mut cosines = window(instruction.operands[1].start).as_chunks::<LANES>().0.iter();
+            each!(a = 0 => {
+                let (sin, cos) = sin_cos(a);
+                write(cos, cosines.next().expect("a window holds a register"));
+                sin
+            })
+        }
         Operation::MulAdd => each!(a = 0, b = 1, c = 2 => a.mul_add(b, c)),
         Operation::MulSub => each!(a = 0, b = 1, c = 2 => a.mul_sub(b, c)),
         Operation::SubMul => each!(a = 0, b = 1, c = 2 => (-a).mul_add(b, c)),

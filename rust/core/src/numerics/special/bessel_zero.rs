@@ -4,13 +4,19 @@ use super::{fitted, rational, unscale};
 use crate::numerics::elementary::ln;
 use crate::numerics::simd::*;
 
-/// Where the two fits meet.
-const JOIN: f64 = 12.0;
+/// Where the far fits start, and where the near ones end.
+const OVERLAP: (f64, f64) = (12.0, 20.0);
+
+/// The lanes that take the near fit. Thanks to the overlap, one fit serves most vectors.
+#[inline(always)]
+fn is_near<S: Simd>(x: V<S>) -> mask64x8<S> {
+    x.simd_lt(if x.simd_lt(OVERLAP.0).any_true() { OVERLAP.1 } else { OVERLAP.0 })
+}
 
 /// ln I_0(x), and ln I_0(x) - x.
 #[inline(always)]
 pub fn logs<S: Simd>(x: V<S>) -> (V<S>, V<S>) {
-    let (near, square) = (x.simd_lt(JOIN), x * x);
+    let (near, square) = (is_near(x), x * x);
     let fit = branch!(
         near,
         square * rational(square, fitted::LN_I0_NEAR),
@@ -22,12 +28,19 @@ pub fn logs<S: Simd>(x: V<S>) -> (V<S>, V<S>) {
 /// I_1 / I_0, the same over x, and one less the same.
 #[inline(always)]
 pub fn ratios<S: Simd>(x: V<S>) -> [V<S>; 3] {
-    let (near, inverse) = (x.simd_lt(JOIN), splat(x, 1.0) / x);
-    let fit = branch!(
-        near,
-        rational(x * x, fitted::RATIO0_NEAR),
-        inverse * rational(inverse, fitted::RATIO0_FAR),
-    );
-    let (small, large) = (x * fit, -fit + 1.0);
-    [near.select(small, large), near.select(fit, large * inverse), near.select(-small + 1.0, fit)]
+    let near = is_near(x);
+    let mut found = [x; 3];
+    if near.any_true() {
+        let fit = rational(x * x, fitted::RATIO0_NEAR);
+        found = [x * fit, fit, -(x * fit) + 1.0];
+    }
+    if !near.all_true() {
+        let inverse = splat(x, 1.0) / x;
+        let fit = inverse * rational(inverse, fitted::RATIO0_FAR);
+        let far = [-fit + 1.0, (-fit + 1.0) * inverse, fit];
+        for k in 0..3 {
+            found[k] = near.select(found[k], far[k]);
+        }
+    }
+    found
 }

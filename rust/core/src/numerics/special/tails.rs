@@ -57,17 +57,29 @@ pub fn beta_tails_each(
 
 /// The probabilities below and above t under Student's distribution, for dof > 0 up to infinity.
 pub fn student_tails(dof: f64, t: f64) -> (f64, f64) {
+    let mut far = [0.0];
+    student_far_tails(dof, &[t], &mut far);
+    if t < 0.0 { (far[0], 1.0 - far[0]) } else { (1.0 - far[0], far[0]) }
+}
+
+/// The smaller of [`student_tails`] at each point.
+pub fn student_far_tails(dof: f64, points: &[f64], out: &mut [f64]) {
     // The relative gap to the normal tail is t^4 / (4 dof), and both underflow past t = 39.
     if dof > 1e25 {
-        return (normal_below(t), normal_below(-t));
+        return vectorized!(simd => update(simd, [points], [out], #[inline(always)] |[t], _| [normal_cdf(-t.abs())]));
     }
     // Before the square can overflow, the tail is already a pure power of t.
     let limit = 1e100 * dof.sqrt();
-    let (size, decay) =
-        if t.abs() > limit { (limit, (limit / t.abs()).powf(dof)) } else { (t.abs(), 1.0) };
-    let total = dof + size * size;
-    let far = 0.5 * decay * beta_tails(0.5 * dof, 0.5, dof / total, size * size / total).0;
-    if t < 0.0 { (far, 1.0 - far) } else { (1.0 - far, far) }
+    for (points, out) in points.chunks(LANES).zip(out.chunks_mut(LANES)) {
+        let arguments = |k: usize| {
+            let square = if points[k].abs() > limit { limit } else { points[k] }.powi(2);
+            [0.5 * dof, 0.5, dof / (dof + square), square / (dof + square)]
+        };
+        beta_tails_each(arguments, out, &mut [0.0; LANES]);
+        for (far, t) in out.iter_mut().zip(points) {
+            *far *= if t.abs() > limit { 0.5 * (limit / t.abs()).powf(dof) } else { 0.5 };
+        }
+    }
 }
 
 fn each<const N: usize>(
@@ -235,10 +247,6 @@ fn beta_tail<S: Simd>(a: V<S>, b: V<S>, x: V<S>, excess: V<S>) -> [V<S>; 2] {
         ),
     );
     [log, factor]
-}
-
-fn normal_below(z: f64) -> f64 {
-    vectorized!(simd => normal_cdf(V::splat(simd, z))[0])
 }
 
 /// excess - a ln(x / a), given excess = x - a.

@@ -9,9 +9,9 @@ use super::posterior::CompressedBayes;
 use super::rule::Rule;
 use super::tilting::Tilted;
 use crate::expression::{Columns, Function, Tape};
-use crate::families::weighted_sum;
 use crate::integration::Axis;
 use crate::interface::{Bayes, Data, Density, Model, Prior, Statistic, Support};
+use crate::numerics::small;
 use crate::numerics::threads;
 use crate::projection::likelihood::Likelihood;
 use crate::projection::target::{no_density, out_of_reach};
@@ -239,7 +239,7 @@ impl Compressed {
             self.observe.columns_into(Columns::by_item(values, 1), &[], columns);
             let weights = data.weights.map_or(&[1.0; BLOCK][..values.len()], |all| &all[block]);
             for (sum, column) in sums.iter_mut().zip(columns.chunks(values.len())) {
-                *sum += weighted_sum(column, 0.0, weights);
+                *sum += small::dot(column, weights);
                 if !sum.is_finite() {
                     let at = column.iter().position(|h| !h.is_finite()).unwrap_or(0);
                     fail!(
