@@ -16,7 +16,7 @@ const COUNT: usize = 1024;
 fn draws(criterion: &mut Criterion) {
     let (points, mut out) = (Sobol::new(1, &mut stream(0, 0)), [0.0; COUNT]);
     for (name, axes) in [("random", 0), ("Sobol", 1)] {
-        let start = || Draws::sobol(stream(0, 1), &points, axes, 0);
+        let start = || Draws::sobol(stream(0, 1), std::slice::from_ref(&points), axes, 0);
         criterion.bench_function(&format!("1024 normals, {name}"), |bencher| {
             bencher.iter(|| start().normals(&mut out))
         });

@@ -63,6 +63,37 @@ def test_sobol_points_resolve_a_difference_far_better(make):
     assert errors[0] > 25 * errors[1]
 
 
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("dim", "sigma", "n"),
+    [(2, 1, 1), (2, 1, 10), (2, 30, 2), (2, 0.01, 3), (3, 1, 4), (7, 2, 50), (400, 1, 30)],
+)
+def test_averaged_losses_on_the_sphere_against_quadrature(dim, sigma, n, method):
+    law = stats.ncx2(dim, n / sigma**2, scale=sigma**2 / n)
+    nodes, weights = special.roots_legendre(300)
+    lower, upper = np.sqrt([law.ppf(1e-17), law.isf(1e-17)])
+    d = lower + (upper - lower) * (nodes + 1) / 2
+    shares = weights * law.pdf(d**2) * d
+    cosine = special.ive(dim / 2, n * d / sigma**2) / special.ive(dim / 2 - 1, n * d / sigma**2)
+    mle, extended = np.average([1 - cosine, (1 - cosine**2) / 2], 1, shares) / sigma**2
+    model, pair = cx.FisherSphere(dim, sigma), ["mle", "extended"]
+    study = cx.risk(model, np.eye(dim)[0], n, pair, replicates=2**20, method=method)
+    assert_agrees(study.estimate("mle"), mle)
+    assert_agrees(study.difference(*pair), mle - extended)
+
+
+@pytest.mark.parametrize(("dim", "distance"), [(3, 0), (3, 2), (40, 5), (5, 1e4)])
+def test_averaged_losses_of_a_normal_mean_against_whole_ones(dim, distance):
+    """A function among the rules makes every replicate draw its direction."""
+    model, mean, prior = cx.NormalMean(dim), distance * np.eye(dim)[0], cx.priors.Stein()
+    rules = {name: name for name in ("mle", "extended", "bayes", "empirical_bayes")}
+    averaged = cx.risk(model, mean, 2, rules, prior)
+    whole = cx.risk(model, mean, 2, rules | {"own": lambda mean, n: mean}, prior, 2**13)
+    assert_agrees(averaged.estimate("mle"), dim / 4)
+    for rule in rules:
+        assert_agrees(averaged.estimate(rule), whole.estimate(rule))
+
+
 def brute_force(model, u, n, prior, count, futures=16):
     """Each rule's loss from whole data sets and the public densities."""
     rng, truth = np.random.default_rng(1), model.density(u)

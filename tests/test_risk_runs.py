@@ -24,6 +24,18 @@ def numbers(study):
     ]
 
 
+@pytest.mark.parametrize("method", ["mc", "qmc"])
+def test_few_replicates_still_judge_a_tail(method):
+    def run(model, u, n, seed, **options):
+        return cx.risk(model, u, n, "mle", None, 1024, method, seed, **options).estimate("mle")
+
+    normal, curve = cx.NormalRegression(1), models.normal_cv()
+    for seed in range(40):
+        errors = [run(normal, [0, 1], n, seed, given=[1]).se for n in (3, 4, 8, 10)]
+        assert np.isinf(errors).tolist() == [True, True, False, False]
+        assert np.isfinite(run(curve, 1, 10, seed).se)
+
+
 def test_a_boundary_mle_is_counted_and_makes_the_risk_infinite():
     model = cx.CurvedFamily(cx.families.Poisson(), lambda u: {"rate": u}, {"u": models.POSITIVE})
     study = cx.risk(model, 0.5, 4, ["mle", "bayes"], replicates=4096)

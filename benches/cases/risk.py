@@ -33,12 +33,12 @@ def bessel_ratio(x):
 
 @numba.njit(fastmath=True)
 def circle_numba(rng, n, count):
+    """Like ours, these losses are averaged over the direction of the sample mean."""
     sd, mle, extended, squares = n**-0.5, 0.0, 0.0, 0.0
     for _ in range(count):
         x, y = 1 + sd * rng.standard_normal(), sd * rng.standard_normal()
-        length = np.sqrt(x * x + y * y)
-        ratio, cosine = bessel_ratio(n * length), x / length
-        first, second = 1 - cosine, 0.5 * (1 + ratio * ratio) - ratio * cosine
+        ratio = bessel_ratio(n * np.sqrt(x * x + y * y))
+        first, second = 1 - ratio, 0.5 * (1 - ratio * ratio)
         mle, extended, squares = mle + first, extended + second, squares + (first - second) ** 2
     return mle / count, extended / count, squares / count
 
@@ -46,8 +46,8 @@ def circle_numba(rng, n, count):
 def circle_numpy(rng, n, count):
     x, y = rng.standard_normal((2, count)) / np.sqrt(n)
     length = np.sqrt((1 + x) ** 2 + y**2)
-    ratio, cosine = special.i1e(n * length) / special.i0e(n * length), (1 + x) / length
-    first, second = 1 - cosine, 0.5 * (1 + ratio**2) - ratio * cosine
+    ratio = special.i1e(n * length) / special.i0e(n * length)
+    first, second = 1 - ratio, 0.5 * (1 - ratio**2)
     return first.mean(), second.mean(), (first - second).std()
 
 
@@ -136,12 +136,12 @@ def cases():
         threads=True,
     )
     yield Case(
-        "The same, 16,384 replicates, each fitted and integrated",
+        "The same, 16,384 replicates",
         lambda: cx.risk(curve, 1, 10, PAIR, replicates=2**14),
         {"NumPy": lambda: curve_numpy(rng, 10, 2**14)},
     )
     yield Case(
-        "Risk of N(mu, mu^2), 1,024 replicates",
+        "The same, 1,024 replicates, each fitted and integrated",
         lambda: cx.risk(curve, 1, 10, PAIR, replicates=1024),
         {"NumPy": lambda: curve_numpy(rng, 10, 1024)},
     )

@@ -20,8 +20,9 @@ use crate::{Error, Result, vectorized};
 
 pub struct Draws<'a> {
     pub rng: Rng,
-    /// The points, the number of the block's first, and their unused coordinates.
-    sobol: Option<(&'a Sobol, u64, std::ops::Range<usize>)>,
+    /// The sequences that share a block equally, the number of their first point, and their unused
+    /// coordinates.
+    sobol: Option<(&'a [Sobol], u64, std::ops::Range<usize>)>,
     /// The normal scores of the columns to come, if they were chosen and not drawn.
     chosen: &'a [f64],
     favours_tails: bool,
@@ -47,8 +48,9 @@ impl<'a> Draws<'a> {
         Self { chosen: scores, ..Self::random(random::stream(0, 0)) }
     }
 
-    /// Starts at point number `first` of a sequence with this many coordinates.
-    pub fn sobol(rng: Rng, points: &'a Sobol, axes: usize, first: u64) -> Self {
+    /// Starts at point number `first` of some sequences with this many coordinates. Each fills an
+    /// equal part of a column.
+    pub fn sobol(rng: Rng, points: &'a [Sobol], axes: usize, first: u64) -> Self {
         Self { sobol: Some((points, first, 0..axes)), ..Self::random(rng) }
     }
 
@@ -56,7 +58,10 @@ impl<'a> Draws<'a> {
     fn coordinate(&mut self, out: &mut [f64]) -> bool {
         let Some((points, first, axes)) = &mut self.sobol else { return false };
         let Some(axis) = axes.next() else { return false };
-        points.fill_nested(axis, *first, out);
+        let share = out.len() / points.len();
+        for (points, out) in points.iter().zip(out.chunks_mut(share)) {
+            points.fill_nested(axis, *first, out);
+        }
         if self.favours_tails {
             self.weights.resize(out.len(), 1.0);
             const EDGE: f64 = f64::EPSILON / 2.0;
@@ -118,8 +123,8 @@ impl<'a> Draws<'a> {
             let logs = gamma_quantiles(0.5 * dof)?;
             vectorized!(simd => map(simd, out, #[inline(always)] |score| exp(logs.at(score)) * dof));
         } else {
-            let law = rand_distr::ChiSquared::new(dof).map_err(undrawable)?;
-            out.fill_with(|| self.rng.sample(law));
+            random::gammas(&mut self.rng, 0.5 * dof, out);
+            out.iter_mut().for_each(|half| *half *= 2.0);
         }
         Ok(())
     }

@@ -103,12 +103,22 @@ pub trait Experiment: Send + Sync {
     /// The replicates that are best done together.
     fn block(&self) -> usize;
 
+    /// The replicates below which a block's fixed cost outweighs theirs.
+    fn least_block(&self) -> usize {
+        1
+    }
+
     /// The Sobol coordinates that a replicate can use.
     fn axes(&self) -> usize;
 
     /// The bias that rounding may leave in a rule's losses, which no number of replicates removes.
     fn rounding(&self, rule: &Rule) -> f64 {
         f64::EPSILON * if rule.is_bayes() { 32.0 } else { 4.0 }
+    }
+
+    /// False if the losses of the rule with this number are known to have a variance.
+    fn may_have_tail(&self, _rule: usize) -> bool {
+        true
     }
 
     /// Writes each rule's losses, one rule after another, with NaN where a rule gives no density. A

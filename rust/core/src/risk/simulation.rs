@@ -1,12 +1,13 @@
 //! Running an experiment in parallel.
 //!
 //! Replicates are dealt to a fixed number of runs, each with its own scramble. A block's draws depend
-//! on its run and position alone, and blocks are merged in order, so threads change nothing.
+//! on its runs and position alone, and blocks are merged in order, so threads change nothing.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::tally::{Count, Extremes, Moments};
-use super::{Experiment, Rule};
+use super::tally::{Count, Extremes, Moments, Tail};
+use super::{Experiment, Rule, unless_failed};
 use crate::numerics::draws::Draws;
 use crate::numerics::sobol::Sobol;
 use crate::numerics::{random, threads};
@@ -19,6 +20,11 @@ const WAVE: usize = 1024;
 const MAX_AXES: usize = 256;
 /// The tail index below which the mean is taken to be infinite. It lies two standard errors above one.
 const NO_MEAN: f64 = 1.19;
+/// A tail in doubt is judged on up to this many times the replicates, and at most this many in all.
+const PROBE_FACTOR: u64 = 32;
+const MOST_PROBED: u64 = 1 << 16;
+/// Where in each run the replicates start that serve only for that.
+const FIRST_PROBE: u64 = 1 << 31;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sampling {
@@ -52,12 +58,23 @@ pub struct Simulation {
     /// One for each run, or none.
     scrambles: Vec<Sobol>,
     replicates: u64,
+    /// Further replicates, of which only the extremes are kept.
+    probes: u64,
     /// For each run, and within it for each of [`pairs`].
     moments: Vec<Moments>,
     extremes: Vec<Extremes>,
+    /// As last fitted to those.
+    tails: Vec<Option<Tail>>,
     infinite: Vec<Count>,
     undefined: Vec<Count>,
     boundary: Count,
+}
+
+/// Replicates that are done together: `count` from each of some runs, from number `first` on.
+struct Block {
+    runs: Range<usize>,
+    first: u64,
+    count: usize,
 }
 
 /// The pairs of rules with i <= j.
@@ -88,41 +105,75 @@ impl Simulation {
             rounding,
             seed,
             replicates: 0,
+            probes: 0,
             moments: vec![Moments::default(); RUNS * pairs(rules).count()],
             extremes: (0..rules).map(|_| Extremes::default()).collect(),
+            tails: vec![None; rules],
             infinite: counters(),
             undefined: counters(),
             boundary: Count::default(),
         }
     }
 
-    /// The moments of one block, which starts at replicate `first` of its run.
-    fn block(&self, run: usize, first: u64, losses: &mut [f64]) -> Result<Vec<Moments>> {
-        let (count, axes) = (losses.len() / self.rules, self.experiment.axes().min(MAX_AXES));
-        let rng = random::stream(self.seed, first * RUNS as u64 + run as u64);
-        let mut draws = match self.scrambles.get(run) {
-            Some(points) => Draws::sobol(rng, points, axes, first),
+    /// The blocks that take the replicates from one number to another.
+    fn blocks(&self, before: u64, after: u64) -> impl Iterator<Item = Block> + use<> {
+        let size = self.experiment.block() as u64;
+        let most = share(after, 0) - share(before, RUNS - 1);
+        // Short runs share a block, if they are alike. Two blocks remain, for two threads.
+        let together = match (before | after).is_multiple_of(RUNS as u64) {
+            true => (self.experiment.least_block() / most.max(1) as usize).clamp(1, RUNS / 2),
+            false => 1,
+        };
+        let together = 1 << together.ilog2();
+        (0..most.div_ceil(size)).flat_map(move |step| {
+            (0..RUNS).step_by(together).filter_map(move |run| {
+                let first = share(before, run) + step * size;
+                let count = share(after, run).saturating_sub(first).min(size) as usize;
+                (count > 0).then_some(Block { runs: run..run + together, first, count })
+            })
+        })
+    }
+
+    /// Writes each rule's weighted losses and keeps their extremes. Returns the draws, and the
+    /// replicates whose MLE lay on the boundary.
+    fn simulate(&self, block: &Block, losses: &mut Vec<f64>) -> Result<(Draws<'_>, Vec<usize>)> {
+        let (count, axes) = (block.count * block.runs.len(), self.experiment.axes().min(MAX_AXES));
+        let rng = random::stream(self.seed, block.first * RUNS as u64 + block.runs.start as u64);
+        let mut draws = match self.scrambles.get(block.runs.clone()) {
+            Some(points) => Draws::sobol(rng, points, axes, block.first),
             None => Draws::random(rng),
         };
+        losses.resize(count * self.rules, 0.0);
         let boundary = self.experiment.losses(&mut draws, count, losses)?;
-        let weights = draws.weights();
-        self.boundary.add(boundary.into_iter(), weights);
-        for losses in losses.chunks_mut(count) {
-            losses.iter_mut().zip(weights).for_each(|(loss, weight)| *loss *= weight);
+        for (rule, losses) in losses.chunks_mut(count).enumerate() {
+            losses.iter_mut().zip(draws.weights()).for_each(|(loss, weight)| *loss *= weight);
+            if self.experiment.may_have_tail(rule) {
+                self.extremes[rule].add(losses);
+            }
         }
-        let of = |rule: usize| &losses[rule * count..][..count];
-        let pair = |(i, j): (usize, usize)| {
-            let moments = Moments::of(of(i), (i != j).then(|| of(j)));
-            if i == j {
-                self.extremes[i].add(of(i));
+        Ok((draws, boundary))
+    }
+
+    /// The moments of a block, in the order of [`Self::moments`].
+    fn tally(&self, block: &Block, losses: &mut Vec<f64>) -> Result<Vec<Moments>> {
+        let (draws, boundary) = self.simulate(block, losses)?;
+        let (weights, count) = (draws.weights(), losses.len() / self.rules);
+        self.boundary.add(boundary.into_iter(), weights);
+        let mut found = Vec::with_capacity(block.runs.len() * self.moments.len() / RUNS);
+        for start in (0..count).step_by(block.count) {
+            let own = start..start + block.count;
+            let of = |rule: usize| &losses[rule * count..][own.clone()];
+            for (i, j) in pairs(self.rules) {
+                let moments = Moments::of(of(i), (i != j).then(|| of(j)));
+                if i == j && !moments.mean.is_finite() {
+                    let loss = |k: &usize| losses[i * count + k];
+                    self.infinite[i].add(own.clone().filter(|k| loss(k).is_infinite()), weights);
+                    self.undefined[i].add(own.clone().filter(|k| loss(k).is_nan()), weights);
+                }
+                found.push(moments);
             }
-            if i == j && !moments.mean.is_finite() {
-                self.infinite[i].add((0..count).filter(|&k| of(i)[k].is_infinite()), weights);
-                self.undefined[i].add((0..count).filter(|&k| of(i)[k].is_nan()), weights);
-            }
-            moments
-        };
-        Ok(pairs(self.rules).map(pair).collect())
+        }
+        Ok(found)
     }
 
     /// Goes on to this many replicates in all. `progress` is told how many are done, and of how many,
@@ -132,38 +183,50 @@ impl Simulation {
             self.scrambles.is_empty() || replicates >= RUNS as u64,
             "Sobol points need at least {RUNS} replicates, one for each scramble"
         );
-        let (size, before) = (self.experiment.block() as u64, self.replicates);
-        let steps = (share(replicates, 0) - share(before, RUNS - 1)).div_ceil(size);
-        let mut blocks = (0..steps).flat_map(|step| {
-            (0..RUNS).filter_map(move |run| {
-                let first = share(before, run) + step * size;
-                let count = share(replicates, run).saturating_sub(first).min(size);
-                (count > 0).then_some((run, first, count as usize, Vec::new()))
-            })
-        });
-        let done = AtomicU64::new(before);
+        let mut blocks = self.blocks(self.replicates, replicates).map(|block| (block, Vec::new()));
+        let done = AtomicU64::new(self.replicates);
         loop {
             let mut wave: Vec<_> = blocks.by_ref().take(WAVE).collect();
             if wave.is_empty() {
                 self.replicates = replicates;
+                return self.probe_tails();
+            }
+            threads::for_each_with(wave.iter_mut(), Vec::new, |losses, (block, out)| {
+                *out = self.tally(block, losses).map_err(|e| e.within("in a replicate"))?;
+                let count = (block.count * block.runs.len()) as u64;
+                let done = done.fetch_add(count, Relaxed) + count;
+                rayon::current_thread_index().map_or_else(|| progress(done, replicates), |_| Ok(()))
+            })?;
+            for (block, found) in wave {
+                let start = block.runs.start * self.moments.len() / RUNS;
+                let totals = self.moments[start..].iter_mut();
+                totals.zip(found).for_each(|(all, more)| *all = all.merged(more));
+            }
+        }
+    }
+
+    /// A few losses cannot tell a long tail from one that leaves no variance. So more are drawn while
+    /// a tail is in doubt. They enter no average, since stopping on what they show would bias it.
+    fn probe_tails(&mut self) -> Result<()> {
+        let most = MOST_PROBED.min(PROBE_FACTOR * self.replicates);
+        loop {
+            let total = self.replicates + self.probes;
+            self.tails = self.extremes.iter().map(|all| all.tail(total as f64)).collect();
+            let is_in_doubt = |rule: usize| {
+                self.infinite[rule].get() + self.undefined[rule].get() == 0
+                    && self.tails[rule].is_some_and(Tail::is_in_doubt)
+            };
+            if 2 * total > most || !(0..self.rules).any(is_in_doubt) {
                 return Ok(());
             }
-            threads::for_each_with(
-                wave.iter_mut(),
-                Vec::new,
-                |losses, (run, first, count, out)| {
-                    losses.resize(*count * self.rules, 0.0);
-                    *out =
-                        self.block(*run, *first, losses).map_err(|e| e.within("in a replicate"))?;
-                    let done = done.fetch_add(*count as u64, Relaxed) + *count as u64;
-                    rayon::current_thread_index()
-                        .map_or_else(|| progress(done, replicates), |_| Ok(()))
-                },
-            )?;
-            for (run, _, _, found) in wave {
-                let totals = &mut self.moments[run * found.len()..];
-                totals.iter_mut().zip(found).for_each(|(all, more)| *all = all.merged(more));
-            }
+            let more = ((4 * total).min(most) - total).next_multiple_of(RUNS as u64);
+            let before = FIRST_PROBE * RUNS as u64 + self.probes;
+            let blocks: Vec<Block> = self.blocks(before, before + more).collect();
+            // These replicates were not asked for, so their failure is not the study's.
+            threads::for_each_with(blocks.iter(), Vec::new, |losses, block| {
+                unless_failed(self.simulate(block, losses)).map(drop)
+            })?;
+            self.probes += more;
         }
     }
 
@@ -203,9 +266,9 @@ impl Simulation {
             infinite: read(&self.infinite),
             undefined: read(&self.undefined),
             tail_index: self
-                .extremes
+                .tails
                 .iter()
-                .map(|e| e.tail_index(self.replicates as f64))
+                .map(|tail| tail.map_or(f64::INFINITY, Tail::index))
                 .collect(),
             boundary: self.boundary.get().min(self.replicates),
         };

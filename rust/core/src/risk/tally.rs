@@ -49,7 +49,7 @@ fn power_sums<S: Simd, const N: usize>(
     term: impl Fn([V<S>; N]) -> V<S>,
 ) -> (f64, f64) {
     let zero = V::splat(simd, 0.0);
-    let (mut sum, mut squares, mut values) = (zero, zero, [zero; N]);
+    let (mut sums, mut squares, mut values) = ([zero; 2], [zero; 2], [zero; N]);
     let whole = columns[0].len() / LANES;
     let vectors = columns.map(|column| &column.as_chunks::<LANES>().0[..whole]);
     #[expect(clippy::needless_range_loop, reason = "adapters are not always inlined into a kernel")]
@@ -58,13 +58,18 @@ fn power_sums<S: Simd, const N: usize>(
             values[k] = V::load_array_ref(simd, &vectors[k][at]);
         }
         let value = term(values);
-        (sum, squares) = (sum + value, value.mul_add(value, squares));
+        // Two sums take turns, which hides the latency of the addition.
+        (sums, squares) =
+            ([sums[1], sums[0] + value], [squares[1], value.mul_add(value, squares[0])]);
     }
     for k in 0..N {
         values[k] = load(simd, &columns[k][whole * LANES..], columns[k][0]);
     }
     let value = term(values);
-    ((sum + value).reduce_sum(), value.mul_add(value, squares).reduce_sum())
+    (
+        (sums[0] + sums[1] + value).reduce_sum(),
+        value.mul_add(value, squares[0] + squares[1]).reduce_sum(),
+    )
 }
 
 /// How many replicates have some property, each counted by its importance weight. It is kept in
@@ -92,6 +97,30 @@ impl Count {
 /// not depend on the order of arrival. Positive numbers are kept as bits, which have their order.
 #[derive(Default)]
 pub struct Extremes(Mutex<(f64, Vec<u64>)>);
+
+/// Estimates of 1 / a, for a tail that falls as loss^-a.
+#[derive(Clone, Copy)]
+pub struct Tail {
+    /// That of a generalised Pareto fit, and about its standard error.
+    shape: f64,
+    noise: f64,
+    /// Hill's, which is too high but half as noisy.
+    hill: f64,
+}
+
+impl Tail {
+    /// The power a, if it is seen to leave no variance, and else infinity. The mean exists if a > 1,
+    /// and the variance if a > 2.
+    pub fn index(self) -> f64 {
+        // With many losses, the bar falls below 1/2, where the variance is infinite already.
+        if self.shape > 0.4 + 1.33 * self.noise { self.shape.recip() } else { f64::INFINITY }
+    }
+
+    /// Whether more replicates might show that it leaves no variance.
+    pub fn is_in_doubt(self) -> bool {
+        self.shape > 0.5 || self.hill > 0.5 + 1.3 * self.noise
+    }
+}
 
 impl Extremes {
     const KEPT: usize = 1024;
@@ -122,36 +151,30 @@ impl Extremes {
         }
     }
 
-    /// The power a in a tail that falls as loss^-a, if that is seen to leave no variance, and else
-    /// infinity. The mean exists if a > 1, and the variance if a > 2.
-    pub fn tail_index(&self, replicates: f64) -> f64 {
+    /// There is none if the tail is plainly light.
+    pub fn tail(&self, replicates: f64) -> Option<Tail> {
         let mut sizes = self.0.lock().unwrap_or_else(PoisonError::into_inner).1.clone();
         let depth = ((3.0 * replicates.sqrt()).min(0.2 * replicates) as usize).min(Self::KEPT);
         if depth < 16 || sizes.len() <= depth {
-            return f64::INFINITY;
+            return None;
         }
         sizes.sort_unstable();
         let sizes: Vec<f64> = sizes.into_iter().rev().map(f64::from_bits).collect();
-        // The fitted shape has about this standard error. With many losses, the bar falls below 1/2,
-        // where the variance is infinite already.
-        let noise = 1.5 / (depth as f64).sqrt();
-        let bar = 0.4 + 1.33 * noise;
         // Hill's estimate errs upwards, so it clears most tails cheaply. Further out, it clears a rare
         // jump to a bounded loss. Counts, whose losses repeat, have no tail to fit.
-        let is_steep = |part: usize| {
-            let top = &sizes[..depth / part];
-            let hill = top.iter().map(|size| (size / sizes[top.len()]).ln()).sum::<f64>()
-                / top.len() as f64;
-            hill < 0.45 * (1.0 - 3.0 / (top.len() as f64).sqrt())
+        let hill = |count: usize| {
+            sizes[..count].iter().map(|size| (size / sizes[count]).ln()).sum::<f64>() / count as f64
         };
+        let is_steep =
+            |part: usize| hill(depth / part) < 0.45 * (1.0 - 3.0 / ((depth / part) as f64).sqrt());
         let ties = sizes[..=depth].windows(2).filter(|pair| pair[0] == pair[1]).count();
         if 2 * ties > depth || [16, 4, 1].into_iter().any(is_steep) {
-            return f64::INFINITY;
+            return None;
         }
         let shape = pareto_shape(
             &sizes[..depth].iter().map(|size| size - sizes[depth]).collect::<Vec<_>>(),
         );
-        if shape > bar { shape.recip() } else { f64::INFINITY }
+        Some(Tail { shape, noise: 1.5 / (depth as f64).sqrt(), hill: hill(depth) })
     }
 }
 
@@ -188,7 +211,7 @@ mod tests {
         let (extremes, mut rng) = (Extremes::default(), stream(3, 0));
         let losses: Vec<f64> = (0..65536).map(|_| transform(exponential(&mut rng))).collect();
         losses.chunks(1000).for_each(|block| extremes.add(block));
-        extremes.tail_index(65536.0)
+        extremes.tail(65536.0).map_or(f64::INFINITY, Tail::index)
     }
 
     #[test]

@@ -63,11 +63,11 @@ impl General {
             .iter_mut()
             .try_for_each(|posteriors| posteriors.prepare(&sampler, replicates))?;
         // An error in an MLE scales a loss, and risks differ by about 1 / n of themselves.
+        // One parameter needs fewer pilots, since a scan of its whole range stands behind them.
+        let pilots =
+            Fitter::pilots(if model.space.dim() == 1 { replicates / 8 } else { replicates });
         let fitter = match rules.iter().any(Rule::needs_mle) && sampler.block() >= 4 {
-            true => Fitter::new(
-                &sampler.sample(Fitter::pilots(replicates))?,
-                Precision::Within(1e-5 / n),
-            )?,
+            true => Fitter::new(&sampler.sample(pilots)?, Precision::Within(1e-5 / n))?,
             false => None,
         };
         let loss = Tape::build(2 * sizes.parameters, 0, |graph, both, _| {
@@ -284,8 +284,17 @@ impl Experiment for General {
         self.sampler.block() * if self.surface.is_some() { 2 } else { 1 }
     }
 
+    fn least_block(&self) -> usize {
+        if self.model.covariates == 0 && self.model.space.dim() <= 2 {
+            self.sampler.block() / 2
+        } else {
+            1
+        }
+    }
+
     fn axes(&self) -> usize {
-        self.sampler.axes()
+        let has_futures = self.rules.iter().any(Rule::is_bayes);
+        self.sampler.scores.filter(|_| !has_futures).unwrap_or_else(|| self.sampler.axes())
     }
 
     fn losses(&self, draws: &mut Draws, count: usize, out: &mut [f64]) -> Result<Vec<usize>> {

@@ -268,7 +268,7 @@ impl Sampler {
     /// Cases to prepare on, which are the same in every study. They cover the tails well.
     pub fn sample(&self, count: usize) -> Result<Cases> {
         let (mut rng, axes) = (random::stream(0, 0), self.axes().min(8));
-        let points = Sobol::new(axes, &mut rng);
+        let points = [Sobol::new(axes, &mut rng)];
         let mut draws = Draws::sobol(rng, &points, axes, 0);
         Ok(self.replicates(&mut draws, count.min(self.block()))?.sets.cases)
     }

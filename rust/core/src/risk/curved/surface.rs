@@ -57,7 +57,7 @@ fn weights<S: Simd>(simd: S, offset: f64) -> V<S> {
 
 impl Surface {
     /// Fewer replicates do not pay for the nodes.
-    pub const LEAST_REPLICATES: usize = 4 * SIDE * SIDE;
+    pub const LEAST_REPLICATES: usize = 2 * SIDE * SIDE;
 
     /// `losses` takes two columns of scores and gives a column for each rule, with NaN wherever a
     /// replicate must be seen in full.

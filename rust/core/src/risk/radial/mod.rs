@@ -3,20 +3,20 @@
 //! Every built-in rule predicts with a mean on the line from its centre through the sample mean. So
 //! its loss needs three numbers, and those come from two draws in any dimension.
 
+mod averaged;
 mod losses;
 mod rules;
-
-use std::cell::Cell;
+mod scores;
 
 pub use rules::{in_space, on_sphere};
 
 use super::{Design, Estimator, Experiment, Rule, Truth};
+use crate::Result;
 use crate::closed_form::{Location, Radial};
 use crate::numerics::draws::Draws;
-use crate::numerics::simd::*;
 use crate::numerics::small;
-use crate::{Result, vectorized};
-use losses::Shrinkage;
+use averaged::{Directions, Table};
+use scores::Scores;
 
 enum Kind {
     /// The mean lies at `fixed + factor d + inverse / d` from the centre, if the sample's lies at d.
@@ -25,8 +25,7 @@ enum Kind {
         factor: f64,
         inverse: f64,
     },
-    /// With a table of its shrinkage, where one is accurate.
-    PosteriorMean(Option<Shrinkage>),
+    PosteriorMean,
     Bayes,
     EmpiricalBayes,
     Custom(Estimator),
@@ -45,6 +44,9 @@ pub struct OnLine<R> {
     rules: Vec<(Kind, R)>,
     /// The true mean's distance from the centre, if one number serves every rule and replicate.
     radius: Option<f64>,
+    /// Where plug-ins' losses are averaged over directions. Each rule may then have a table.
+    directions: Option<Directions>,
+    tables: Vec<Option<Table>>,
 }
 
 /// Each sample mean's distance from the centre, and its error along that line and, squared, across.
@@ -55,17 +57,12 @@ struct Errors {
     across: Vec<f64>,
 }
 
-const BLOCK: usize = 2048;
-
-thread_local! {
-    /// Clearing new columns would cost a tenth of a replicate.
-    static SPARE: Cell<Errors> = Cell::default();
-}
+const BLOCK: usize = 4096;
 
 impl<R: Radial> OnLine<R> {
     fn new(
         design: Design,
-        mut rules: Vec<(Kind, R)>,
+        rules: Vec<(Kind, R)>,
         width: usize,
         mean_at: MeanAt,
         radius: Option<f64>,
@@ -77,43 +74,32 @@ impl<R: Radial> OnLine<R> {
             !matches!(kind, Kind::Custom(_)) && own.centre() == rules[0].1.centre()
         });
         let radius = radius.filter(|_| is_symmetric);
-        for (kind, own) in &mut rules {
-            if let (Kind::PosteriorMean(table), Some(radius)) = (kind, radius) {
-                *table = Shrinkage::new(own, design.n, radius);
-            }
-        }
-        Ok(Self {
-            location: rules[0].1.location(),
+        let location = rules[0].1.location();
+        let mut line = Self {
+            location,
             n: vec![design.n; BLOCK],
             truth: design.truth,
             width,
             mean_at,
+            tables: rules.iter().map(|_| None).collect(),
             rules,
             radius,
-        })
+            directions: radius.and_then(|radius| Directions::new(location, design.n, radius)),
+        };
+        if let Some(directions) = &line.directions {
+            let errors = directions.errors_at_knots();
+            let table = |(kind, rule): &(Kind, R)| {
+                let mut losses = vec![0.0; errors.distance.len()];
+                line.plugin(kind, rule, &errors, &mut losses);
+                directions.table(&losses, design.n)
+            };
+            line.tables = line.rules.iter().map(table).collect();
+        }
+        Ok(line)
     }
 
-    /// From the error along the true mean's own line, and the squared error across it.
-    fn reduced(&self, radius: f64, draws: &mut Draws, count: usize) -> Result<Errors> {
-        let mut errors = SPARE.take();
-        let Errors { distance, along, across } = &mut errors;
-        [&mut *distance, along, across].into_iter().for_each(|column| column.resize(count, 0.0));
-        let (sd, is_plane) = ((self.location.variance / self.n[0]).sqrt(), self.location.dim == 2);
-        draws.normals(along);
-        if is_plane {
-            draws.normals(across);
-        } else {
-            draws.chi_squares((self.location.dim - 1) as f64, across)?;
-        }
-        vectorized!(simd => update(simd, [], [distance, along, across], #[inline(always)] move |[], [_, z, other]| {
-            let (error, square) = (z * sd, if is_plane { other * other } else { other } * (sd * sd));
-            let offset = error + radius;
-            let length = offset.mul_add(offset, square).sqrt();
-            let inverse = splat(length, 1.0) / length;
-            let sine = inverse * radius;
-            [length, error.mul_add(offset, square) * inverse, square * sine * sine]
-        }));
-        Ok(errors)
+    fn has_bayes(&self) -> bool {
+        self.rules.iter().any(|(kind, _)| matches!(kind, Kind::Bayes))
     }
 
     /// Every replicate's true mean and its sample mean's error, row by row.
@@ -148,31 +134,59 @@ impl<R: Radial> Experiment for OnLine<R> {
         if self.radius.is_some() { BLOCK } else { ((1 << 18) / self.location.dim).clamp(1, BLOCK) }
     }
 
+    fn least_block(&self) -> usize {
+        if self.radius.is_some() { BLOCK } else { 1 }
+    }
+
     fn axes(&self) -> usize {
-        3 + if self.radius.is_some() { 2 } else { self.location.dim }
+        if self.radius.is_some() {
+            2 + 3 * usize::from(self.has_bayes())
+        } else {
+            3 + self.location.dim
+        }
     }
 
     /// A plug-in's loss is a sum of squares. A log density has terms that grow with every coordinate.
     fn rounding(&self, rule: &Rule) -> f64 {
         let Location { dim, variance } = self.location;
         let size = dim as f64 * (2.0 + self.n[0].ln() + variance.ln().abs());
-        if rule.is_bayes() { f64::EPSILON * size } else { 0.0 }
+        let tables = self.tables.iter().flatten().map(|table| table.error).fold(0.0, f64::max);
+        tables + if rule.is_bayes() { f64::EPSILON * size } else { 0.0 }
+    }
+
+    /// A loss that a table holds is bounded.
+    fn may_have_tail(&self, rule: usize) -> bool {
+        self.tables[rule].is_none()
     }
 
     fn losses(&self, draws: &mut Draws, count: usize, out: &mut [f64]) -> Result<Vec<usize>> {
         let dim = self.location.dim;
-        let reduced = |radius| draws.favouring_tails(|draws| self.reduced(radius, draws, count));
-        let shared = self.radius.map(reduced).transpose()?;
+        let draw = |radius| {
+            draws.favouring_tails(|draws| {
+                Scores::draw(self.location, self.n[0], radius, draws, count)
+            })
+        };
+        let scores = self.radius.map(draw).transpose()?;
+        if let (Some(directions), Some(scores)) = (&self.directions, &scores) {
+            directions.look_up(&self.tables, scores, out);
+        }
+        if !self.has_bayes() && self.tables.iter().all(Option::is_some) {
+            return Ok(vec![]);
+        }
+        let shared = scores.as_ref().map(Scores::errors);
         let (means, errors) =
             if shared.is_some() { Default::default() } else { self.whole(draws, count)? };
         // A new observation's noise: along the line, toward the true mean, and the rest, squared.
         let mut noise: [Vec<f64>; 3] = Default::default();
-        if self.rules.iter().any(|(kind, _)| matches!(kind, Kind::Bayes)) {
+        if self.has_bayes() {
             noise = [(); 3].map(|()| vec![0.0; count]);
             noise[..dim.min(2)].iter_mut().for_each(|column| draws.normals(column));
             draws.chi_squares(dim.saturating_sub(2) as f64, &mut noise[2])?;
         }
-        for ((kind, rule), out) in self.rules.iter().zip(out.chunks_mut(count)) {
+        let mut averaged = None;
+        for (((kind, rule), table), out) in
+            self.rules.iter().zip(&self.tables).zip(out.chunks_mut(count))
+        {
             if let Kind::Custom(estimator) = kind {
                 let found =
                     estimator(&means.iter().zip(&errors).map(|(a, b)| a + b).collect::<Vec<_>>())?;
@@ -192,12 +206,19 @@ impl<R: Radial> Experiment for OnLine<R> {
                     &own
                 }
             };
-            match kind {
-                Kind::Bayes => self.bayes(rule, errors, &noise, out),
+            match (table, &self.directions) {
+                (Some(_), _) => {}
+                (_, Some(directions)) => {
+                    let errors =
+                        averaged.get_or_insert_with(|| directions.errors(&errors.distance));
+                    self.plugin(kind, rule, errors, out);
+                }
                 _ => self.plugin(kind, rule, errors, out),
             }
+            if matches!(kind, Kind::Bayes) {
+                self.add_bayes(rule, errors, &noise, out);
+            }
         }
-        SPARE.set(shared.unwrap_or_default());
         Ok(vec![])
     }
 }

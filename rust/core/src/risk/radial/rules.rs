@@ -48,7 +48,7 @@ pub fn on_sphere(model: Arc<FisherSphere>, design: Design) -> Result<OnLine<Fish
                     (0..width).map(|k| f64::from(k == 0 && !model.by_angle)).collect();
                 at(displacement(&shifter, &pole, 0.0)?)
             }
-            (Rule::Extended(_), _) => Kind::PosteriorMean(None),
+            (Rule::Extended(_), _) => Kind::PosteriorMean,
             (Rule::Bayes(_), _) => Kind::Bayes,
             (Rule::EmpiricalBayes(_), _) => return Err(needs_normal_mean()),
             (Rule::Custom(estimator), _) => Kind::Custom(estimator.clone()),
@@ -87,7 +87,7 @@ pub fn in_space(model: Arc<NormalMean>, design: Design) -> Result<OnLine<NormalM
                 fit[0] += (model.location.variance / design.n).sqrt();
                 moved(displacement(&shifter, &fit, fit[0])? * (fit[0] - own.centre()[0]))
             }
-            (Rule::Plugin(_) | Rule::Extended(_), _) => Kind::PosteriorMean(None),
+            (Rule::Plugin(_) | Rule::Extended(_), _) => Kind::PosteriorMean,
             (Rule::Bayes(_), _) => Kind::Bayes,
             (Rule::EmpiricalBayes(_), _) => Kind::EmpiricalBayes,
             (Rule::Custom(estimator), _) => Kind::Custom(estimator.clone()),
