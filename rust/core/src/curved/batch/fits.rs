@@ -21,6 +21,8 @@ use crate::{Error, Result};
 const MAX_DIM: usize = 12;
 /// Cases whose likelihoods at every point of a scan stay in the cache.
 const PART: usize = 384;
+/// Pilots that get the global search even if the climbs find their peak.
+const SEARCHED: usize = 4;
 /// Cases for each audit.
 const AUDITED: usize = 4096;
 
@@ -40,21 +42,25 @@ fn search(cases: &Cases, case: usize) -> Result<Option<Vec<f64>>> {
     }
 }
 
-/// Whether climbs from all over the domain reach a second peak in any case. With several axes a scan
-/// is too sparse to find every peak, so it serves only likelihoods that show no sign of having more.
-fn has_rivals(charted: &Charted, cases: &Cases) -> Result<bool> {
+/// For each case, the plain peak that climbs from all over the domain reach, if they do. There is
+/// nothing if they reach a second peak in any case. With several axes a scan is too sparse to find
+/// every peak, so it serves only likelihoods that show no sign of having more.
+fn sole_peaks(charted: &Charted, cases: &Cases) -> Result<Option<Vec<Option<Vec<f64>>>>> {
     const STARTS: usize = 48;
     let points = spread_points(&charted.axes, STARTS);
-    let rivalled = threads::map(cases.count, |case| {
+    let peaks = threads::map(cases.count, |case| {
         let copies = cases.select(&[case; STARTS]);
         let summits = climb(&copies, (0..STARTS).collect(), &points, Precision::Rounding)?;
         let top = largest(&summits.heights);
         let is_rival = |(&height, &flat): (&f64, &f64)| {
             (top - 30.0..top - 1e-3).contains(&height) && flat < height - 1.0
         };
-        Ok(summits.heights.iter().zip(&summits.flat).any(is_rival))
+        let is_peak = |&k: &usize| summits.heights[k] > top - 1e-3 && summits.flat[k] < top - 1.0;
+        let point = |k: usize| summits.points[k..].iter().step_by(STARTS).copied().collect();
+        let is_sole = !summits.heights.iter().zip(&summits.flat).any(is_rival);
+        Ok(is_sole.then(|| (0..STARTS).find(is_peak).map(point)))
     })?;
-    Ok(rivalled.contains(&true))
+    Ok(peaks.into_iter().collect())
 }
 
 impl Fitter {
@@ -69,13 +75,19 @@ impl Fitter {
         if space.dim() > MAX_DIM || !model.is_plain() {
             return Ok(None);
         }
-        let fits = threads::map(pilots.count, |case| search(pilots, case))?;
-        let fits: Vec<_> = fits.iter().flatten().map(|u| space.coordinates(u)).collect();
-        if fits.is_empty() {
-            return Ok(None);
-        }
         let charted = model.likelihood()?.charted.clone();
-        if space.dim() > 1 && has_rivals(&charted, pilots)? {
+        let peaks = if space.dim() > 1 {
+            sole_peaks(&charted, pilots)?
+        } else {
+            Some(vec![None; pilots.count])
+        };
+        let Some(peaks) = peaks else { return Ok(None) };
+        let fits = threads::map(pilots.count, |case| match &peaks[case] {
+            Some(peak) if case >= SEARCHED => Ok(Some(peak.clone())),
+            _ => Ok(search(pilots, case)?.map(|u| space.coordinates(&u))),
+        })?;
+        let fits: Vec<_> = fits.into_iter().flatten().collect();
+        if fits.is_empty() {
             return Ok(None);
         }
         let Some(near) = Scan::near(&charted, pilots, fits)? else { return Ok(None) };
