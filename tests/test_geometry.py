@@ -485,3 +485,16 @@ def test_pickling():
         assert np.array_equal(copy.bayes_gain, geo.bayes_gain)
         assert np.array_equal(shifted.mean(), geo.shifted(30, beta=1).mean())
         assert repr(copy) == repr(geo)
+
+
+def test_a_zero_absorbs_an_infinite_slope():
+    """At a dose of zero, dose ** power has derivatives of zero, made of zero times infinity."""
+    model = cx.ConditionalFamily(
+        cx.families.Normal(var=1),
+        lambda dose, scale, power: {"mean": scale * dose**power},
+        {"scale": (0, np.inf), "power": (0, np.inf)},
+    )
+    doses, points = np.arange(4.0), [[2, 0.5], [-1, 1], [1, 3]]
+    both = [model.geometry(points, given=z, batch=True, errors="mask") for z in (doses, doses[1:])]
+    assert both[0].log_jeffreys.mask.tolist() == [False, True, False]
+    assert np.ma.allclose(4 * both[0].m_connection, 3 * both[1].m_connection)

@@ -364,20 +364,22 @@ class Geometry:
         recipe = (Geometry._shifted, (self, n, alpha, beta, given, rows))
         return Density(core, self._model._event, self._batch, rows, recipe)
 
+    @_lazy
+    def _plugin(self) -> Density:
+        return self._model._members(self.u, self._given, SINGLE)
+
     def _correction(
-        self, which: int, y: ArrayLike, prior: PriorLike, given: ArrayLike | None
+        self, is_bayes: bool, y: ArrayLike, prior: PriorLike, given: ArrayLike | None
     ) -> Any:
         if self._batch.shape:
             raise ValueError("a correction is for a single point; leave out batch=True")
-        (covariates, rows), prepared = self._new_rows(given), self._prior(prior)
-        plugin = self._model._members(self.u, None if self._given is None else covariates, SINGLE)
+        covariates, prepared = self._new_rows(given)[0], self._prior(prior)
+        plugin = self._plugin if given is None else self._model._members(self.u, covariates, SINGLE)
 
         def correction(y: Array) -> Array:
-            density = np.exp(plugin._core.log_density(y, plugin._width))
-            relative = self._core.corrections(
-                prepared, y, density.size, covariates, math.prod(rows)
+            return self._core.corrections(
+                (prepared, is_bayes), plugin._core, y, plugin._width, covariates
             )
-            return np.multiply(density, relative[which::2], out=density, where=density > 0)
 
         return plugin._at(as_floats(y, "y"), plugin._event, correction)
 
@@ -390,10 +392,10 @@ class Geometry:
         be negative, so it is not a density. ``y`` is as for ``Density.pdf``, and ``given`` as for
         ``shifted``.
         """
-        return self._correction(0, y, prior, given)
+        return self._correction(False, y, prior, given)
 
     def bayes_correction(
         self, y: ArrayLike, prior: PriorLike = None, *, given: ArrayLike | None = None
     ) -> Any:
         """As ``extended_correction``, for the Bayesian predictive density (Komaki 1996)."""
-        return self._correction(1, y, prior, given)
+        return self._correction(True, y, prior, given)

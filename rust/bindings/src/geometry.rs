@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use curvexp_core::geometry::{self, Design, Expansion, Field, Orthogonal, Quantity};
+use curvexp_core::geometry::{self, Correction, Design, Expansion, Field, Orthogonal, Quantity};
 use curvexp_core::interface::{self, EachDensity, Failure, fill_rows};
 use curvexp_core::numerics::threads;
-use curvexp_core::{Error, Result, fail};
+use curvexp_core::{Error, Result};
 use numpy::PyArrayMethods;
 use pyo3::prelude::*;
 
-use crate::density::Densities;
+use crate::density::{Densities, check_points};
 use crate::function::Function;
 use crate::host::{Errors, Input, Output, compute, compute_array, exception};
 use crate::model::Model;
@@ -30,7 +30,7 @@ pub struct LogPrior(pub Arc<geometry::LogPrior>);
 pub struct Points {
     geometry: Arc<dyn geometry::Geometry>,
     points: Vec<f64>,
-    log_jeffreys: Vec<f64>,
+    factors: Vec<f64>,
     design: Design,
     errors: Errors,
 }
@@ -94,27 +94,19 @@ impl Geometry {
         rows: usize,
         errors: Errors,
     ) -> PyResult<Points> {
-        let (mut points, width) = (points.to_vec()?, self.inner.width());
+        let mut points = points.to_vec()?;
         let design = Design::new(given.map_or(Ok(vec![]), |given| given.to_vec())?, rows);
         compute(py, || {
-            let mut log_jeffreys = vec![0.0; points.len() / width];
-            check(
-                errors,
-                self.inner.compute(Quantity::LogJeffreys, &points, &design, &mut log_jeffreys)?,
-            )?;
-            points
-                .chunks_mut(width)
-                .zip(&log_jeffreys)
-                .filter(|(_, found)| found.is_nan())
-                .for_each(|(u, _)| u.fill(f64::NAN));
-            Ok(Points { geometry: self.inner.clone(), points, log_jeffreys, design, errors })
+            let (factors, failure) = self.inner.check(&mut points, &design)?;
+            check(errors, failure)?;
+            Ok(Points { geometry: self.inner.clone(), points, factors, design, errors })
         })
     }
 }
 
 impl Points {
     fn count(&self) -> usize {
-        self.log_jeffreys.len()
+        self.points.len() / self.geometry.width()
     }
 
     fn point(&self, index: usize) -> &[f64] {
@@ -124,7 +116,8 @@ impl Points {
     fn quantity<'py>(&self, py: Python<'py>, quantity: Quantity) -> PyResult<Output<'py>> {
         let size = self.geometry.size(quantity, &self.design).map_err(exception)?;
         compute_array(py, size.saturating_mul(self.count()), |out| {
-            check(self.errors, self.geometry.compute(quantity, &self.points, &self.design, out)?)
+            let known = (&self.points[..], &self.factors[..]);
+            check(self.errors, self.geometry.compute_from(quantity, known, &self.design, out)?)
         })
     }
 
@@ -159,7 +152,7 @@ impl Points {
 
     fn read<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Output<'py>> {
         let quantity = match name {
-            "log_jeffreys" => return Ok(numpy::PyArray1::from_slice(py, &self.log_jeffreys)),
+            "log_jeffreys" => Quantity::LogJeffreys,
             "metric" => Quantity::Metric,
             "connections" => Quantity::Connections,
             "axes" => Quantity::Axes,
@@ -267,22 +260,23 @@ impl Points {
         })
     }
 
-    /// For each row of `given` in turn, a pair for each of its share of the `count` observations.
+    /// `plugins` has a density for each row of `given`, which takes its share of `y`.
     fn corrections<'py>(
         &self,
         py: Python<'py>,
-        prior: &LogPrior,
+        kind: (PyRef<'_, LogPrior>, bool),
+        plugins: &Densities,
         y: Input<'py>,
-        count: usize,
+        width: usize,
         given: Input<'py>,
-        rows: usize,
     ) -> PyResult<Output<'py>> {
-        let (y, new) = (y.as_slice()?, Design::new(given.to_vec()?, rows));
-        compute_array(py, 2 * count, |out| {
-            if self.errors != Errors::Single {
-                fail!(Invalid, "a correction is for a single point; leave out batch=True");
-            }
-            self.geometry.corrections(&self.points, &prior.0, &self.design, &new, y, out)
+        let (y, new) = (y.as_slice()?, Design::new(given.to_vec()?, plugins.inner.count()));
+        let correction =
+            Correction { prior: &kind.0.0, is_bayes: kind.1, design: &self.design, new: &new };
+        plugins.fill(py, y.len() / width, |out| {
+            check_points(y, width)?;
+            let failure = plugins.inner.log_density(y, out)?;
+            self.geometry.corrections(&self.points, correction, y, out).map(|()| failure)
         })
     }
 }

@@ -92,17 +92,30 @@ impl Totals {
         points: Columns,
         rows: &Rows,
         unit: f64,
+        visit: impl FnMut(&Self, &Block),
+    ) -> Result<()> {
+        Self::each_over(tape, layout, points, (rows.columns(), &rows.weights), unit, visit)
+    }
+
+    /// [`Self::each`], for any rows and their weights.
+    #[inline(always)]
+    pub fn each_over(
+        tape: &Tape,
+        layout: Layout,
+        points: Columns,
+        (rows, weights): (Columns, &[f64]),
+        unit: f64,
         mut visit: impl FnMut(&Self, &Block),
     ) -> Result<()> {
         let mut totals = Self::new(layout, points.count());
         let across = goes_across(points.count(), rows.count());
         if across {
-            totals.add_across(tape, points, rows, unit)?;
+            totals.add_across(tape, points, (rows, weights), unit)?;
         }
         let end = if across { 1 } else { rows.count() };
-        tape.run(points, rows.columns().slice(0..end), |block| {
+        tape.run(points, rows.slice(0..end), |block| {
             if !across {
-                totals.add(block, &rows.weights, unit);
+                totals.add(block, weights, unit);
             }
             if block.rows.end == end {
                 visit(&totals, block);
@@ -113,16 +126,20 @@ impl Totals {
 
     /// Adds all rows to a vector of points. Each point runs alone, with an eighth of the rows in
     /// each lane, and those parts are then merged in a fixed order.
-    fn add_across(&mut self, tape: &Tape, points: Columns, rows: &Rows, unit: f64) -> Result<()> {
+    fn add_across(
+        &mut self,
+        tape: &Tape,
+        points: Columns,
+        (rows, weights): (Columns, &[f64]),
+        unit: f64,
+    ) -> Result<()> {
         let (layout @ Layout { sums, dim, .. }, count) = (self.layout, points.count());
         let alone = |point: usize, first: usize| {
             let (mut part, some) = (Self::new(layout, 1), first..rows.count().min(first + SHARE));
-            let weights = &rows.weights[some.clone()];
-            tape.run_across(
-                points.slice(point..point + 1),
-                rows.columns().slice(some),
-                &mut |block| part.accumulate::<true>(block, weights, unit),
-            );
+            let weights = &weights[some.clone()];
+            tape.run_across(points.slice(point..point + 1), rows.slice(some), &mut |block| {
+                part.accumulate::<true>(block, weights, unit)
+            });
             part
         };
         let share =

@@ -159,6 +159,23 @@ impl Function {
         shared.ok()
     }
 
+    /// The same function with plain products in the place of those in which zero absorbs. They cost
+    /// less, and each output is either right or NaN, since a product that decides a choice is kept.
+    pub fn hasty(&self) -> Result<Self> {
+        let choices = self.nodes.iter().zip(0..).filter_map(|(node, id)| match *node {
+            Node::Binary(Binary::Less | Binary::LessEqual | Binary::Equal, ..) => Some(id),
+            Node::Select(condition, ..) => Some(condition),
+            _ => None,
+        });
+        let (decides, mut plain) = (needed(&self.nodes, choices), self.clone());
+        for (node, _) in plain.nodes.iter_mut().zip(decides).filter(|(_, decides)| !decides) {
+            if let Node::Binary(operation @ Binary::Absorb, ..) = node {
+                *operation = Binary::Mul;
+            }
+        }
+        Self::build(self.inputs, |graph, inputs| Ok(plain.apply(graph, inputs)))
+    }
+
     /// The derivative of every output with respect to one input.
     pub fn derivative(&self, input: usize) -> Result<Self> {
         require!(input < self.inputs, "the function has no input {input}");

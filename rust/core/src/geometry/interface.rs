@@ -6,8 +6,10 @@ use std::sync::Arc;
 use super::field::{Field, LogPrior};
 use crate::expression::Columns;
 use crate::interface::{Density, Failure, Prior, Statistic};
+use crate::numerics::elementary::exp;
+use crate::numerics::simd::*;
 use crate::numerics::threads;
-use crate::{Error, Result, require};
+use crate::{Error, Result, require, vectorized};
 
 /// The most numbers in a result, or in an array that leads to one.
 const MAX_NUMBERS: usize = 1 << 28;
@@ -60,6 +62,8 @@ impl Design {
 /// the entries of eta, for each row of the design in turn. All is per observation.
 #[derive(Clone, Copy)]
 pub enum Quantity<'a> {
+    /// What [`Geometry::compute_from`] takes. It fails wherever a point has no geometry.
+    Factor,
     /// ln sqrt(det g).
     LogJeffreys,
     /// `[a, b]`. This and the connections exist where the metric is singular, and do not fail there.
@@ -123,6 +127,17 @@ impl<'a> Shift<'a> {
     }
 }
 
+/// The term of order 1/n in a predictive density.
+#[derive(Clone, Copy)]
+pub struct Correction<'a> {
+    pub prior: &'a LogPrior,
+    /// Whether it is the Bayesian predictive density's, or else the extended plug-in's.
+    pub is_bayes: bool,
+    /// The covariates of the data, and of the new observations.
+    pub design: &'a Design,
+    pub new: &'a Design,
+}
+
 /// A point `u` is the model's flat parameter vector. The chart about it has the declared parameters
 /// as its axes, less the last entry of a simplex, and with normal coordinates for a unit vector.
 pub trait Geometry: Any + Send + Sync {
@@ -149,6 +164,22 @@ pub trait Geometry: Any + Send + Sync {
         out: &mut [f64],
     ) -> Result<Failure>;
 
+    /// Entries of [`Quantity::Factor`].
+    fn factor_size(&self) -> usize {
+        1
+    }
+
+    /// [`Self::compute`], for points whose [`Quantity::Factor`] is known, unless `factors` is empty.
+    fn compute_from(
+        &self,
+        quantity: Quantity,
+        (points, _factors): (&[f64], &[f64]),
+        design: &Design,
+        out: &mut [f64],
+    ) -> Result<Failure> {
+        self.compute(quantity, points, design, out)
+    }
+
     /// Scales a vector of the prior's space, where the model needs a unit vector.
     fn nearest(&self, _u: &mut [f64]) {}
 
@@ -173,15 +204,12 @@ pub trait Geometry: Any + Send + Sync {
     /// The full family's member at eta(u) + `change`, for one row of covariates.
     fn member_beside(&self, u: &[f64], given: &[f64], change: &[f64]) -> Result<Arc<dyn Density>>;
 
-    /// The terms of order 1/n in the extended plug-in density and in the Bayesian predictive density,
-    /// over the plug-in density at `u`. Writes a pair for each observation of `y`, of which each row of
-    /// `new` in turn has an equal share.
+    /// Turns the log of the plug-in density at `u`, which `out` holds for each observation of `y`,
+    /// into its correction. Each new row in turn has an equal share of them.
     fn corrections(
         &self,
         u: &[f64],
-        prior: &LogPrior,
-        design: &Design,
-        new: &Design,
+        correction: Correction,
         y: &[f64],
         out: &mut [f64],
     ) -> Result<()>;
@@ -197,6 +225,7 @@ impl dyn Geometry {
         let (dim, eta) = (self.dim(), self.statistic() * design.rows());
         let size = match quantity {
             LogJeffreys | EfronCurvature | ParallelRisk(_) | Laplacian(_) => 1,
+            Factor => self.factor_size(),
             Gains | PriorGain(_) => 2,
             ConnectionTrace | ParallelShift(_) | MeanShift(_) => dim,
             OrthogonalShift | EtaMean(..) => eta,
@@ -207,6 +236,22 @@ impl dyn Geometry {
             MixtureCurvature => (dim * dim).saturating_mul(eta),
         };
         check_size(size, "the result").map(|()| size)
+    }
+
+    /// Sets each point that has no geometry to NaN. Returns the factors, or none if they are too many
+    /// to keep.
+    pub fn check(&self, points: &mut [f64], design: &Design) -> Result<(Vec<f64>, Failure)> {
+        let (width, count) = (self.width(), points.len() / self.width());
+        let is_kept = count * self.factor_size() <= 1 << 24;
+        let quantity = if is_kept { Quantity::Factor } else { Quantity::LogJeffreys };
+        let size = self.size(quantity, design)?;
+        let mut found = vec![0.0; count * size];
+        let failure = self.compute(quantity, points, design, &mut found)?;
+        if failure.is_some() {
+            let rows = points.chunks_mut(width).zip(found.chunks(size));
+            rows.filter(|(_, found)| found[0].is_nan()).for_each(|(u, _)| u.fill(f64::NAN));
+        }
+        Ok((if is_kept { found } else { vec![] }, failure))
     }
 
     /// A quantity at one point.
@@ -245,19 +290,28 @@ pub(super) fn each_point(
     })
 }
 
-/// [`Geometry::corrections`] from a formula for one observation.
+/// Replaces each log density by the density times its `relative` correction.
+pub(super) fn correct(logs: &mut [f64], relative: &[f64]) {
+    vectorized!(simd => update(simd, [relative], [logs], #[inline(always)] |[relative], [log]| {
+        let density = exp(log);
+        [density.simd_eq(0.0).select(density, density * relative)]
+    }));
+}
+
+/// [`Geometry::corrections`] from a formula for one observation. It gives the extended plug-in's and
+/// the Bayesian predictive's, over the plug-in density.
 pub(super) fn each_observation(
-    y: &[f64],
-    width: usize,
+    (y, width): (&[f64], usize),
+    is_bayes: bool,
     out: &mut [f64],
     pair: impl Fn(&[f64]) -> [f64; 2] + Sync,
 ) -> Result<()> {
-    let run = (32768 / width).max(1);
-    threads::for_each(
-        y.chunks(run * width).zip(out.as_chunks_mut().0.chunks_mut(run)),
-        |(y, out)| {
-            (0..out.len()).for_each(|k| out[k] = pair(&y[k * width..][..width]));
-            Ok(())
-        },
-    )
+    let run = (8192 / width).max(1);
+    threads::for_each(y.chunks(run * width).zip(out.chunks_mut(run)), |(y, out)| {
+        correct(
+            out,
+            &y.chunks_exact(width).map(|y| pair(y)[usize::from(is_bayes)]).collect::<Vec<_>>(),
+        );
+        Ok(())
+    })
 }

@@ -7,7 +7,9 @@ use std::f64::consts::PI;
 use std::sync::Arc;
 
 use super::field::{Field, Form, LogPrior, prior_gain, vector_space};
-use super::interface::{Design, Geometry, Quantity, Shift, each_observation, each_point};
+use super::interface::{
+    Correction, Design, Geometry, Quantity, Shift, each_observation, each_point,
+};
 use super::sphere::{Normal, scaled, stepped, unit};
 use crate::closed_form::{FisherSphere, Location};
 use crate::interface::{Density, Failure, Prior, Statistic};
@@ -104,7 +106,7 @@ impl Mean {
         match quantity {
             Quantity::LogJeffreys => out[0] = -0.5 * dim as f64 * variance.ln(),
             Quantity::Metric => out.iter_mut().step_by(dim + 1).for_each(|g| *g = 1.0 / variance),
-            Quantity::Connections | Quantity::ConnectionTrace => {}
+            Quantity::Factor | Quantity::Connections | Quantity::ConnectionTrace => {}
             Quantity::Axes => out
                 .chunks_mut(u.len())
                 .enumerate()
@@ -246,9 +248,7 @@ impl Geometry for Mean {
     fn corrections(
         &self,
         u: &[f64],
-        prior: &LogPrior,
-        _: &Design,
-        _: &Design,
+        Correction { prior, is_bayes, .. }: Correction,
         y: &[f64],
         out: &mut [f64],
     ) -> Result<()> {
@@ -256,7 +256,7 @@ impl Geometry for Mean {
         let change = self.change(u, &mean, Shift::expansion(prior, 1.0))?;
         let (precision, dim, on_sphere) =
             (1.0 / variance, self.dim() as f64, self.bending().min(1.0));
-        each_observation(y, mean.len(), out, |y| {
+        each_observation((y, mean.len()), is_bayes, out, |y| {
             let (mut score, mut squares, mut radial) = (0.0, 0.0, 0.0);
             for (i, residual) in (0..y.len()).map(|i| (i, y[i] - mean[i])) {
                 score += change[i] * residual;

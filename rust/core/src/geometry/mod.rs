@@ -33,7 +33,7 @@ use std::sync::Arc;
 pub use expansion::Expansion;
 pub use field::{Field, LogPrior};
 pub use general::General;
-pub use interface::{Design, Geometry, Quantity, Shift};
+pub use interface::{Correction, Design, Geometry, Quantity, Shift};
 pub use shifts::{
     Orthogonal, ancillary_basis, ancillary_size, orthogonal_risk, parallel_risk, shifted,
 };

@@ -2,7 +2,7 @@
 
 use super::General;
 use super::tapes::{Part, Pass, triangle};
-use crate::curved::{Layout, Totals};
+use crate::curved::{Layout, TRUSTED, Totals};
 use crate::expression::{Columns, Tape};
 use crate::geometry::field::LogPrior;
 use crate::geometry::interface::{Design, not_finite};
@@ -43,12 +43,17 @@ impl Table {
 }
 
 /// Which points have failed, and why the first did.
+#[derive(Clone)]
 pub(super) struct Faults {
     failed: Vec<bool>,
     first: Failure,
 }
 
 impl Faults {
+    fn none(count: usize) -> Self {
+        Self { failed: vec![false; count], first: None }
+    }
+
     pub fn add(&mut self, point: usize, error: impl FnOnce() -> Error) {
         if !std::mem::replace(&mut self.failed[point], true)
             && self.first.as_ref().is_none_or(|(first, _)| point < *first)
@@ -58,28 +63,38 @@ impl Faults {
     }
 }
 
+fn singular(u: &[f64], label: &str) -> Error {
+    Error::Undefined(format!(
+        "the metric is singular at u = {u:?}: {label} is not identifiable there, since it changes the density only as earlier parameters do, or not at all"
+    ))
+}
+
 pub(super) struct Block<'a> {
     pub geometry: &'a General,
     pub design: &'a Design,
     points: &'a [f64],
     /// The same, one entry after another.
     pub columns: Vec<f64>,
+    /// The [`Self::factor`] of each point in turn, if that is known.
+    factors: &'a [f64],
     pub count: usize,
     /// An orthonormal frame, once it has been found.
     pub frame: Table,
     pub faults: Faults,
+    /// Whether the passes take the tapes that may give NaN where a zero should have absorbed it.
+    is_hasty: bool,
 }
 
 impl<'a> Block<'a> {
     pub fn new(
         geometry: &'a General,
         design: &'a Design,
-        points: &'a [f64],
+        (points, factors): (&'a [f64], &'a [f64]),
         prior: Option<&LogPrior>,
     ) -> Self {
         let space = &geometry.model.space;
         let count = points.len() / space.width();
-        let mut faults = Faults { failed: vec![false; count], first: None };
+        let mut faults = Faults::none(count);
         let columns = small::transposed(points, count);
         let is_inside = |space: &Space| {
             space.placed().all(|Placed { domain, entry, .. }| {
@@ -122,10 +137,16 @@ impl<'a> Block<'a> {
             design,
             points,
             columns,
+            factors,
             count,
             frame: Table { count, values: vec![] },
             faults,
+            is_hasty: true,
         }
+    }
+
+    fn tape(&self, pass: Pass) -> Result<&'a Tape> {
+        self.geometry.compiled(pass, self.is_hasty)
     }
 
     pub fn width(&self) -> usize {
@@ -151,43 +172,24 @@ impl<'a> Block<'a> {
             (&self.design.weights, (PAIRS / self.design.rows()).max(8), self.count);
         let mut values = vec![0.0; (layout.sums + 2 * triangle(layout.dim)) * count];
         for first in (0..count).step_by(step) {
-            let mut totals = Totals::new(layout, count.min(step));
             if weights.len() > 1 {
                 threads::checkpoint()?;
             }
-            tape.run(
-                inputs.slice(first..count.min(first + step)),
-                self.design.columns(),
-                |block| {
-                    totals.add(block, weights, 1.0);
-                    if block.rows.end == weights.len() {
-                        for (number, column) in values.chunks_mut(count).enumerate() {
-                            totals.copy(number, &mut column[first..][block.points.clone()]);
-                        }
-                    }
-                },
-            );
+            let points = inputs.slice(first..count.min(first + step));
+            let rows = (self.design.columns(), &weights[..]);
+            Totals::each_over(tape, layout, points, rows, 1.0, |totals, block| {
+                for (number, column) in values.chunks_mut(count).enumerate() {
+                    let own = first + block.points.start..first + block.points.end;
+                    totals.copy(number, &mut column[own]);
+                }
+            })?;
         }
         Ok(Table { count, values })
     }
 
-    /// The average for a single point, whose many rows fill the lanes and the threads instead.
-    fn averaged_by_rows(&self, pass: Pass, inputs: &[f64]) -> Result<Table> {
-        const RUN: usize = 1024;
-        let (tape, weights) = (self.geometry.oriented(pass, true)?, &self.design.weights);
-        let parts = threads::map(weights.len().div_ceil(RUN), |part| {
-            let rows = part * RUN..weights.len().min((part + 1) * RUN);
-            Ok(tape.sums(self.design.columns().slice(rows.clone()), inputs, Some(&weights[rows])))
-        })?;
-        Ok(self.table(tape.outputs(), |_, output| parts.iter().map(|sums| sums[output]).sum()))
-    }
-
     fn averaged_from(&self, pass: Pass, inputs: &[f64]) -> Result<Table> {
         let (count, columns) = (self.count, Columns::by_column(inputs, self.count));
-        if count == 1 && self.design.rows() > 1 {
-            return self.averaged_by_rows(pass, inputs);
-        }
-        let tape = self.geometry.tape(pass)?;
+        let tape = self.tape(pass)?;
         if self.design.rows() == 1 {
             return Ok(Table { count, values: tape.columns(columns, &self.design.given) });
         }
@@ -213,7 +215,7 @@ impl<'a> Block<'a> {
         size: usize,
         design: &Design,
     ) -> Result<Table> {
-        let (tape, count, rows) = (self.geometry.tape(pass)?, self.count, design.rows());
+        let (tape, count, rows) = (self.tape(pass)?, self.count, design.rows());
         let mut values = vec![0.0; tape.outputs() * rows * count];
         tape.run(Columns::by_column(&self.inputs(extra), count), design.columns(), |block| {
             for (output, row) in (0..tape.outputs())
@@ -230,49 +232,97 @@ impl<'a> Block<'a> {
         Ok(Table { count, values })
     }
 
-    /// The log of a part's volume element, and its orthonormal frame. They come from a QR factor of
-    /// the whitened Jacobian, which keeps a narrow ridge that the metric itself would lose.
+    pub fn knows_factor(&self) -> bool {
+        !self.factors.is_empty()
+    }
+
+    /// A part's metric as U'DU: each column of U in turn, down to the diagonal, where D stands. It
+    /// comes from the whitened Jacobian, and so keeps a narrow ridge that the metric would lose.
     pub fn factor(&mut self, part: Part) -> Result<Table> {
         let (model, dim, count) = (&*self.geometry.model, self.geometry.part_dim(part), self.count);
-        let tape = self.geometry.tape(Pass::Jacobian(part))?;
+        if part == Part::Whole && self.knows_factor() {
+            return Ok(Table { count, values: small::transposed(self.factors, count) });
+        }
+        let tape = self.tape(Pass::Jacobian(part))?;
         let layout = Layout { sums: 1, jacobian_start: 1, outputs: tape.outputs(), dim };
         let totals = self.totals(tape, Columns::by_column(&self.columns, count), layout)?;
-        let inputs = [&self.columns, &totals.values[count..]].concat();
-        let mut values =
-            self.geometry.tape(Pass::Frame(part))?.columns(Columns::by_column(&inputs, count), &[]);
-        for point in
-            (0..count).filter(|&point| totals.at(point, 0) != 0.0 || values[point] < dim as f64)
-        {
+        let column = |k: usize| totals.columns(k..k + 1);
+        let entry = |b: usize, a: usize| column(1 + dim + b * dim + a);
+        let adds = |(pivot, norm): (&f64, &f64)| *pivot > TRUSTED * norm;
+        let is_regular = column(0).iter().fold(true, |all, &invalid| all & (invalid == 0.0))
+            && (0..dim).all(|a| {
+                entry(a, a).iter().zip(column(1 + a)).fold(true, |all, pair| all & adds(pair))
+            });
+        for point in 0..if is_regular { 0 } else { count } {
             let (u, entries) =
                 (self.u(point), |Placed { domain, entry, .. }| entry..entry + Domain::dim(domain));
-            let has_norms = || (1..=dim).all(|norm| totals.at(point, norm).is_finite());
-            self.faults.add(point, || match model.space.placed().flat_map(entries).nth(values[point] as usize) {
-                _ if totals.at(point, 0) != 0.0 => Error::Invalid(format!("at u = {u:?} the embedding leaves the family: {}", model.compiled.family.constraint())),
-                Some(entry) if has_norms() => Error::Undefined(format!(
-                    "the metric is singular at u = {u:?}: {} is not identifiable there, since it changes the density only as earlier parameters do, or not at all",
-                    model.space.labels[entry]
-                )),
-                _ => not_finite(u),
-            });
+            if column(0)[point] != 0.0 {
+                let constraint = || model.compiled.family.constraint();
+                self.faults.add(point, || {
+                    Error::Invalid(format!(
+                        "at u = {u:?} the embedding leaves the family: {}",
+                        constraint()
+                    ))
+                });
+            } else if let Some(axis) =
+                (0..dim).find(|&a| !adds((&entry(a, a)[point], &column(1 + a)[point])))
+            {
+                let has_norms = (1..=dim).all(|norm| column(norm)[point].is_finite());
+                self.faults.add(point, || match model.space.placed().flat_map(entries).nth(axis) {
+                    Some(entry) if has_norms => singular(u, &model.space.labels[entry]),
+                    _ => not_finite(u),
+                });
+            }
         }
-        values.drain(..count);
-        Ok(Table { count, values })
+        let columns = (0..dim).flat_map(|a| (0..=a).map(move |b| (b, a))).map(|(b, a)| entry(b, a));
+        Ok(Table { count, values: columns.collect::<Vec<_>>().concat() })
+    }
+
+    /// The outputs of a pass that takes a part's factor.
+    pub fn factored(&mut self, part: Part, pass: Pass) -> Result<Table> {
+        let (factor, count) = (self.factor(part)?, self.count);
+        let inputs = [&self.columns[..], &factor.values].concat();
+        Ok(Table {
+            count,
+            values: self.tape(pass)?.columns(Columns::by_column(&inputs, count), &[]),
+        })
     }
 
     pub fn frame_of(&mut self, part: Part) -> Result<Table> {
-        Ok(Table { count: self.count, values: self.factor(part)?.values.split_off(self.count) })
+        self.factored(part, Pass::Frame(part))
     }
 
     pub fn find_frame(&mut self) -> Result<()> {
         self.frame_of(Part::Whole).map(|frame| self.frame = frame)
     }
 
-    /// Writes a row for each point, or NaN where it has failed.
-    pub fn finish(mut self, table: &Table, out: &mut [f64]) -> Failure {
-        let width = table.width();
-        for (point, row) in out.chunks_exact_mut(width).enumerate() {
-            (0..width).for_each(|k| row[k] = table.at(point, k));
+    /// Writes a row of `work` for each point, or NaN where it fails. That is tried in haste, and
+    /// again with care if any point fails that lies inside the domain.
+    pub fn fill(
+        mut self,
+        out: &mut [f64],
+        work: impl Fn(&mut Self) -> Result<Table>,
+    ) -> Result<Failure> {
+        let outside = self.faults.first.is_some().then(|| self.faults.clone());
+        self.attempt(out, &work)?;
+        if self.faults.first.is_some() {
+            let outside = outside.unwrap_or_else(|| Faults::none(self.count));
+            if self.faults.failed != outside.failed {
+                (self.faults, self.is_hasty) = (outside, false);
+                self.attempt(out, &work)?;
+            }
         }
+        Ok(self.faults.first)
+    }
+
+    fn attempt(
+        &mut self,
+        out: &mut [f64],
+        work: impl Fn(&mut Self) -> Result<Table>,
+    ) -> Result<()> {
+        let table = work(self)?;
+        let width = table.width();
+        small::transpose_into(&table.values, width, out);
         if self.faults.first.is_some() || !all_finite(&table.values) {
             for (point, row) in out.chunks_mut(width).enumerate() {
                 if !row.iter().all(|value| value.is_finite()) {
@@ -284,6 +334,6 @@ impl<'a> Block<'a> {
                 }
             }
         }
-        self.faults.first
+        Ok(())
     }
 }

@@ -11,7 +11,7 @@ use block::{Block, Table};
 use tapes::{Part, Pass};
 
 use super::field::{Field, Form, LogPrior, vector_space};
-use super::interface::{Design, Geometry, Quantity, Shift, leaves_family};
+use super::interface::{Correction, Design, Geometry, Quantity, Shift, correct, leaves_family};
 use crate::closed_form::regression::LinearModel;
 use crate::curved::Curved;
 use crate::expression::{Columns, Function, Tape};
@@ -28,7 +28,7 @@ pub struct General {
     axes: Vec<f64>,
     /// For each entry. An angle has none.
     bounds: Vec<(f64, f64)>,
-    /// With points in the lanes, and with rows.
+    /// Careful, and [hasty](Function::hasty).
     tapes: Vec<(Pass, [OnceLock<Result<Tape>>; 2])>,
 }
 
@@ -79,16 +79,16 @@ impl General {
     }
 
     fn tape(&self, pass: Pass) -> Result<&Tape> {
-        self.oriented(pass, false)
+        self.compiled(pass, false)
     }
 
-    fn oriented(&self, pass: Pass, by_rows: bool) -> Result<&Tape> {
+    fn compiled(&self, pass: Pass, is_hasty: bool) -> Result<&Tape> {
         let (_, cells) =
             self.tapes.iter().find(|(own, _)| *own == pass).expect("every pass is listed");
-        cached(&cells[usize::from(by_rows)], || self.compile(pass, by_rows))
+        cached(&cells[usize::from(is_hasty)], || self.compile(pass, is_hasty))
     }
 
-    fn check(&self, design: &Design) -> Result<()> {
+    fn check_design(&self, design: &Design) -> Result<()> {
         require!(
             design.given.len() == design.rows() * self.model.covariates,
             "given must have {} columns",
@@ -100,30 +100,31 @@ impl General {
     /// Fills a row of `out` for each point, a block of points at a time.
     fn blocks(
         &self,
-        points: &[f64],
+        (points, factors): (&[f64], &[f64]),
         design: &Design,
         prior: Option<&LogPrior>,
         out: &mut [f64],
         work: impl Fn(&mut Block) -> Result<Table> + Sync,
     ) -> Result<Failure> {
-        self.check(design)?;
+        self.check_design(design)?;
         let (width, count) = (self.width(), points.len() / self.width());
-        let one = |points: &[f64], out: &mut [f64]| {
-            let mut block = Block::new(self, design, points, prior);
-            work(&mut block).map(|table| block.finish(&table, out))
+        let kept = factors.len() / count.max(1);
+        let one = |first: usize, points: &[f64], out: &mut [f64]| {
+            let factors = &factors[first * kept..][..points.len() / width * kept];
+            Block::new(self, design, (points, factors), prior).fill(out, &work)
         };
         if count <= 1 {
-            return if count == 0 { Ok(None) } else { one(points, out) };
+            return if count == 0 { Ok(None) } else { one(0, points, out) };
         }
-        // A block's tables should stay in the cache, where columns of 512 would share their sets.
+        // A block's tables should stay in the cache.
         let size = out.len() / count;
         let run = (16384 / (size + self.dim.pow(3)).max(design.rows() / 4))
-            .clamp(8, 384)
+            .clamp(8, 256)
             .next_multiple_of(8);
         let mut failures = vec![None; count.div_ceil(run)];
         let blocks = points.chunks(run * width).zip(out.chunks_mut(run * size)).zip(&mut failures);
-        threads::for_each(blocks, |((points, out), failure)| {
-            one(points, out).map(|found| *failure = found)
+        threads::for_each(blocks.enumerate(), |(block, ((points, out), failure))| {
+            one(block * run, points, out).map(|found| *failure = found)
         })?;
         Ok(failures.into_iter().enumerate().find_map(|(block, failure)| {
             failure.map(|(point, error)| (block * run + point, error))
@@ -141,9 +142,9 @@ impl General {
         new: &Design,
         out: &mut [f64],
     ) -> Result<Failure> {
-        self.check(new)?;
+        self.check_design(new)?;
         let size = self.model.compiled.sizes.parameters;
-        self.blocks(points, design, shift.parallel.map(|(prior, _)| prior), out, |block| {
+        self.blocks((points, &[]), design, shift.parallel.map(|(prior, _)| prior), out, |block| {
             block.find_frame()?;
             let change = block.change(shift)?;
             let Table { count, values } =
@@ -189,6 +190,8 @@ impl Pass {
             ]
         };
         [
+            LogJeffreys,
+            FactoredMetric,
             Metric,
             Connections,
             FramedConnections,
@@ -250,7 +253,21 @@ impl Geometry for General {
         design: &Design,
         out: &mut [f64],
     ) -> Result<Failure> {
-        self.blocks(points, design, quantity.prior(), out, |block| block.quantity(quantity))
+        self.compute_from(quantity, (points, &[]), design, out)
+    }
+
+    fn factor_size(&self) -> usize {
+        tapes::triangle(self.dim)
+    }
+
+    fn compute_from(
+        &self,
+        quantity: Quantity,
+        known: (&[f64], &[f64]),
+        design: &Design,
+        out: &mut [f64],
+    ) -> Result<Failure> {
+        self.blocks(known, design, quantity.prior(), out, |block| block.quantity(quantity))
     }
 
     fn moved(&self, u: &[f64], step: &[f64]) -> Result<Vec<f64>> {
@@ -332,15 +349,13 @@ impl Geometry for General {
     fn corrections(
         &self,
         u: &[f64],
-        prior: &LogPrior,
-        design: &Design,
-        new: &Design,
+        Correction { prior, is_bayes, design, new }: Correction,
         y: &[f64],
         out: &mut [f64],
     ) -> Result<()> {
-        self.check(new)?;
+        self.check_design(new)?;
         let mut inputs = vec![0.0; u.len() + tapes::triangle(self.dim) + self.dim + 1];
-        let failure = self.blocks(u, design, Some(prior), &mut inputs, |block| {
+        let failure = self.blocks((u, &[]), design, Some(prior), &mut inputs, |block| {
             block.find_frame()?;
             let change = block.change(Shift::expansion(prior, 1.0))?;
             Ok(Table { count: 1, values: block.inputs(&change.values) })
@@ -349,18 +364,16 @@ impl Geometry for General {
         let (tape, width, share) = (
             self.tape(Pass::Corrections)?,
             self.model.compiled.sizes.width,
-            (out.len() / 2 / new.rows()).max(1),
+            (out.len() / new.rows()).max(1),
         );
-        let rows = y.chunks(share * width).zip(out.chunks_mut(2 * share)).enumerate();
+        let rows = y.chunks(share * width).zip(out.chunks_mut(share)).enumerate();
         let runs = rows.flat_map(|(row, (y, out))| {
-            y.chunks(4096 * width).zip(out.chunks_mut(2 * 4096)).map(move |run| (row, run))
+            y.chunks(4096 * width).zip(out.chunks_mut(4096)).map(move |run| (row, run))
         });
         threads::for_each(runs, |(row, (y, out))| {
             let row = [&inputs, new.row(row)].concat();
-            out.copy_from_slice(&small::transposed(
-                &tape.columns(Columns::by_item(y, width), &row),
-                2,
-            ));
+            let both = tape.columns(Columns::by_item(y, width), &row);
+            correct(out, &both[usize::from(is_bayes) * out.len()..]);
             Ok(())
         })
     }

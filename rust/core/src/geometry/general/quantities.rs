@@ -142,12 +142,12 @@ impl Block<'_> {
     }
 
     pub fn quantity(&mut self, quantity: Quantity) -> Result<Table> {
-        let (dim, count, statistic) =
-            (self.geometry.dim, self.count, self.geometry.model.compiled.sizes.statistic);
+        let (dim, statistic) = (self.geometry.dim, self.geometry.model.compiled.sizes.statistic);
         let cube = dim.pow(3);
         if !matches!(
             quantity,
-            Quantity::LogJeffreys
+            Quantity::Factor
+                | Quantity::LogJeffreys
                 | Quantity::Metric
                 | Quantity::Connections
                 | Quantity::Axes
@@ -156,9 +156,11 @@ impl Block<'_> {
             self.find_frame()?;
         }
         Ok(match quantity {
-            Quantity::LogJeffreys => {
-                Table { count, values: self.factor(Part::Whole)?.columns(0..1).to_vec() }
+            Quantity::Factor => self.factor(Part::Whole)?,
+            Quantity::Metric if self.knows_factor() => {
+                self.factored(Part::Whole, Pass::FactoredMetric)?
             }
+            Quantity::LogJeffreys => self.factored(Part::Whole, Pass::LogJeffreys)?,
             Quantity::Metric => self.unframed(Pass::Metric)?,
             Quantity::Connections => self.unframed(Pass::Connections)?,
             Quantity::ConnectionTrace => {

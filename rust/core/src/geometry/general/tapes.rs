@@ -6,7 +6,7 @@
 use super::General;
 use super::jets::{Jets, Vectors, combination, difference};
 use crate::Result;
-use crate::curved::{Noise, TRUSTED};
+use crate::curved::Noise;
 use crate::expression::{Expr, Function, Graph, Tape};
 use crate::families::Exprs;
 
@@ -15,9 +15,11 @@ use crate::families::Exprs;
 pub(super) enum Pass {
     /// No frame. Whether the member is invalid, then the whitened Jacobian.
     Jacobian(Part),
-    /// No frame. Takes the totals of the Jacobian. The first axis that adds nothing to those before it, or
-    /// the count of axes; ln sqrt(det g); and the frame.
+    /// No frame. Takes a part's [factor](super::block::Block::factor), and gives its frame.
     Frame(Part),
+    /// No frame. These two take the whole model's factor.
+    LogJeffreys,
+    FactoredMetric,
     /// No frame.
     Metric,
     /// No frame.
@@ -74,25 +76,25 @@ fn framed<'g>(graph: &'g Graph, frame: &[Expr<'g>], axes: &[Exprs<'g>]) -> Vecto
         .collect()
 }
 
-/// The outputs of [`Pass::Frame`]. With the metric U'DU, the frame is the columns of U^-1 D^-1/2.
-fn frame_of<'g>(graph: &'g Graph, norms: &[Expr<'g>], factor: &[Expr<'g>]) -> Exprs<'g> {
-    let (dim, pivots) = (norms.len(), factor.iter().step_by(norms.len() + 1));
-    let dependent =
-        pivots.clone().zip(norms).enumerate().rev().fold(
-            graph.constant(dim as f64),
-            |later, (axis, (pivot, &norm))| {
-                pivot.exceeds(TRUSTED * norm).select(later, axis as f64)
-            },
-        );
-    let mut outputs = vec![dependent, 0.5 * graph.sum(pivots.clone().map(|pivot| pivot.ln()))];
-    for (a, pivot) in pivots.enumerate() {
-        let mut vector = vec![1.0 / pivot.sqrt(); a + 1];
-        (0..a)
-            .rev()
-            .for_each(|b| vector[b] = -graph.dot(&factor[b * dim + b + 1..], &vector[b + 1..]));
+/// With the metric U'DU, the frame is the columns of U^-1 D^-1/2.
+fn frame_of<'g>(graph: &'g Graph, dim: usize, factor: &[Expr<'g>]) -> Exprs<'g> {
+    let mut outputs = vec![];
+    for a in 0..dim {
+        let mut vector = vec![1.0 / factor[triangle(a) + a].sqrt(); a + 1];
+        for b in (0..a).rev() {
+            vector[b] = -graph.sum((b + 1..=a).map(|c| factor[triangle(c) + b] * vector[c]));
+        }
         outputs.extend(vector);
     }
     outputs
+}
+
+/// The entry of U'DU for two axes.
+fn metric_of<'g>(graph: &'g Graph, factor: &[Expr<'g>], a: usize, b: usize) -> Expr<'g> {
+    let upper =
+        |c: usize, a: usize| if c == a { graph.constant(1.0) } else { factor[triangle(a) + c] };
+    let (a, b) = (a.min(b), a.max(b));
+    graph.sum((0..=a).map(|c| factor[triangle(c) + c] * upper(c, a) * upper(c, b)))
 }
 
 impl General {
@@ -107,7 +109,8 @@ impl General {
             Pass::Jacobian(_) | Pass::Metric | Pass::Connections | Pass::Tangents | Pass::Root => {
                 (false, 0)
             }
-            Pass::Frame(part) => (false, 2 * triangle(self.part_dim(part))),
+            Pass::Frame(part) => (false, triangle(self.part_dim(part))),
+            Pass::LogJeffreys | Pass::FactoredMetric => (false, triangle(dim)),
             Pass::Beside => (false, sizes.statistic),
             Pass::Misfit => (false, sizes.summary()),
             Pass::FramedConnections | Pass::Traces => (true, 0),
@@ -121,8 +124,7 @@ impl General {
         }
     }
 
-    /// With `by_rows` the covariates fill the lanes, and all else is the tape's row.
-    pub(super) fn compile(&self, pass: Pass, by_rows: bool) -> Result<Tape> {
+    pub(super) fn compile(&self, pass: Pass, is_hasty: bool) -> Result<Tape> {
         let (model, (has_frame, extra)) = (&*self.model, self.inputs(pass));
         let (width, frame) = (model.space.width(), if has_frame { triangle(self.dim) } else { 0 });
         let observed = if pass == Pass::Corrections { model.compiled.sizes.width } else { 0 };
@@ -144,21 +146,13 @@ impl General {
             };
             self.outputs(pass, jets, axes, [frame, extra, given, y])
         })?;
-        let (own, turn) = (inputs - model.covariates, if by_rows { model.covariates } else { 0 });
-        let whole = Function::build(inputs, |graph, all| {
-            let u = &all[turn + observed..][..width];
-            Ok(apart.apply(graph, &[&all[turn..], &all[..turn], u].concat()))
+        let mut whole = Function::build(inputs, |graph, all| {
+            Ok(apart.apply(graph, &[all, &all[observed..][..width]].concat()))
         })?;
-        Ok(Tape::new(
-            &whole,
-            if by_rows {
-                turn
-            } else if observed > 0 {
-                observed
-            } else {
-                own
-            },
-        ))
+        if is_hasty {
+            whole = whole.hasty()?;
+        }
+        Ok(Tape::new(&whole, if observed > 0 { observed } else { inputs - model.covariates }))
     }
 
     /// The whitened tangents of a part of the model: along its axes, or along a frame over them.
@@ -207,9 +201,12 @@ impl General {
                 let entries = rows.filter(|row| !row.iter().all(|entry| entry.is_zero())).flatten();
                 [family.violation(&jets.parameters)].into_iter().chain(entries).collect()
             }
-            Pass::Frame(part) => {
-                let (norms, factor) = extra.split_at(self.part_dim(part));
-                frame_of(graph, norms, factor)
+            Pass::Frame(part) => frame_of(graph, self.part_dim(part), extra),
+            Pass::LogJeffreys => {
+                vec![0.5 * graph.sum((0..dim).map(|a| extra[triangle(a) + a].ln()))]
+            }
+            Pass::FactoredMetric => {
+                (0..dim * dim).map(|k| metric_of(graph, extra, k / dim, k % dim)).collect()
             }
             Pass::Metric => jets.project(&jets.whitened(), &jets.whitened())?,
             Pass::Connections | Pass::FramedConnections => jets.project(

@@ -12,7 +12,8 @@ use point::{POSITIVE, Point, pairs};
 
 use super::field::{Form, LogPrior};
 use super::interface::{
-    Design, Geometry, Quantity, Shift, check_size, each_observation, each_point, leaves_family,
+    Correction, Design, Geometry, Quantity, Shift, check_size, each_observation, each_point,
+    leaves_family,
 };
 use super::sphere::{Normal, stepped, unit};
 use crate::Result;
@@ -151,9 +152,7 @@ impl Geometry for SpikedCovariance {
     fn corrections(
         &self,
         u: &[f64],
-        prior: &LogPrior,
-        _: &Design,
-        _: &Design,
+        Correction { prior, is_bayes, .. }: Correction,
         y: &[f64],
         out: &mut [f64],
     ) -> Result<()> {
@@ -161,7 +160,7 @@ impl Geometry for SpikedCovariance {
         let (change, k, w) =
             (point.change(Shift::expansion(prior, 1.0))?, point.across, &point.spike.direction);
         let Spike { noise, mean, .. } = point.spike;
-        each_observation(y, self.dim, out, |y| {
+        each_observation((y, self.dim), is_bayes, out, |y| {
             let length: f64 = (0..y.len()).map(|i| w[i] * (y[i] - mean[i])).sum();
             let rest: f64 = (0..y.len()).map(|i| (y[i] - mean[i] - length * w[i]).powi(2)).sum();
             let (along, across) = (length * length / (noise * point.stretch), rest / noise);

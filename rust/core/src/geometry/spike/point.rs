@@ -168,7 +168,7 @@ impl<'a> Point<'a> {
             Ok([gain, size + self.inner(volume, volume)])
         };
         match quantity {
-            Quantity::LogJeffreys => {
+            Quantity::Factor | Quantity::LogJeffreys => {
                 let variances = free_noise * (0.5 * across).ln()
                     - 2f64.ln()
                     - 2.0 * (strength.ln_1p() + free_noise * noise.ln());
