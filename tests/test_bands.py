@@ -270,7 +270,7 @@ def test_a_noise_in_closed_form_follows_the_joint_integral(spelling, noise):
     extended = [post.extended_plugin(given=[1.0, 3.0]).logpdf(4.0) for post in (found, joint)]
     assert_close(*extended, 1e-8)
     predictive = found.predictive(given=3.0)
-    assert stats.kstest(predictive.sample(2000, rng=0), predictive.cdf).pvalue > 0.01
+    assert stats.kstest(predictive.sample(20_000, rng=0), predictive.cdf).pvalue > 0.01
 
 
 @pytest.mark.parametrize("sigma", [None, 0.5])

@@ -351,3 +351,12 @@ def test_many_gamma_draws_follow_their_law(shape):
     model = cx.CurvedFamily(f.Gamma(), lambda u: {"shape": shape, "rate": u}, {"u": (0, np.inf)})
     law = stats.gamma(shape) if shape < 1e6 else stats.norm(shape - 1 / 3, shape**0.5)
     assert stats.kstest(2 * model.sample(2, 200_001, rng=0), law.cdf).pvalue > 1e-3
+
+
+def test_many_normal_draws_follow_their_law_and_are_independent():
+    model = cx.CurvedFamily(f.Normal(var=1), lambda u: {"mean": u}, {"u": REAL})
+    z = model.sample(0, 2**19 + 77, rng=0)
+    assert stats.kstest(z, "norm").pvalue > 1e-3
+    for values in (z, z**2 - 1):
+        lagged = np.fft.irfft(np.abs(np.fft.rfft(values, 2**20)) ** 2)[:20_000]
+        assert np.abs(lagged[1:] / lagged[0]).max() < 5.5 / len(z) ** 0.5

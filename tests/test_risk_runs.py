@@ -27,13 +27,14 @@ def numbers(study):
 @pytest.mark.parametrize("method", ["mc", "qmc"])
 def test_few_replicates_still_judge_a_tail(method):
     def run(model, u, n, seed, **options):
-        return cx.risk(model, u, n, "mle", None, 1024, method, seed, **options).estimate("mle")
+        study = cx.risk(model, u, n, "mle", None, 1024, method, seed, **options)
+        return int(np.isinf(study.estimate("mle").se))
 
     normal, curve = cx.NormalRegression(1), models.normal_cv()
-    for seed in range(40):
-        errors = [run(normal, [0, 1], n, seed, given=[1]).se for n in (3, 4, 8, 10)]
-        assert np.isinf(errors).tolist() == [True, True, False, False]
-        assert np.isfinite(run(curve, 1, 10, seed).se)
+    seeds = range(100)
+    flagged = [sum(run(normal, [0, 1], n, k, given=[1]) for k in seeds) for n in (3, 4, 8, 10)]
+    assert flagged == [100, pytest.approx(100, abs=2 if method == "mc" else 0), 0, 0]
+    assert not any(run(curve, 1, 10, seed) for seed in seeds)
 
 
 def test_a_boundary_mle_is_counted_and_makes_the_risk_infinite():

@@ -158,10 +158,10 @@ def _independent(prior: Mapping[str, Any], parameters: Parameters) -> Independen
 
 def as_prior(prior: PriorLike, parameters: Parameters) -> Prior | None:
     """Any form of prior on these parameters. A function is traced anew, as it may have changed."""
-    if isinstance(prior, Mapping):
-        return _independent(prior, parameters)
     if prior is None or isinstance(prior, Prior):
         return prior
+    if isinstance(prior, Mapping):
+        return _independent(prior, parameters)
     if isinstance(prior, type) or hasattr(prior, "logpdf") or not callable(prior):
         raise TypeError(
             "prior must be a named prior such as priors.Flat(), a function that returns the log "

@@ -81,13 +81,9 @@ impl Densities {
 
     /// For each density, the point that leaves this mass below it. Then those that leave it above.
     fn interval<'py>(&self, py: Python<'py>, tail: f64) -> PyResult<Output<'py>> {
-        let tails = vec![tail; self.inner.count()];
-        self.fill(py, 2 * tails.len(), |out| {
-            let (lower, upper) = out.split_at_mut(tails.len());
-            Ok(self
-                .inner
-                .quantile(&tails, false, lower)?
-                .or(self.inner.quantile(&tails, true, upper)?))
+        self.fill(py, 2 * self.inner.count(), |out| {
+            let (lower, upper) = out.split_at_mut(self.inner.count());
+            self.inner.interval(tail, lower, upper)
         })
     }
 

@@ -248,6 +248,12 @@ pub trait Densities: Any + Send + Sync {
         })
     }
 
+    /// For each density, the points that leave this mass below and above them.
+    fn interval(&self, tail: f64, lower: &mut [f64], upper: &mut [f64]) -> Result<Failure> {
+        let tails = vec![tail; self.count()];
+        Ok(self.quantile(&tails, false, lower)?.or(self.quantile(&tails, true, upper)?))
+    }
+
     fn sample(&self, seed: u64, out: &mut [f64]) -> Result<Failure> {
         fill_rows(self.count(), out, |i, out| self.get(i)?.sample(seed.wrapping_add(i as u64), out))
     }

@@ -5,9 +5,12 @@ use std::f32::consts::{FRAC_1_SQRT_2, FRAC_PI_4, LN_2};
 use fearless_simd::{f32x16, i32x16};
 use rand::{RngExt, SeedableRng};
 
-use super::elementary::{exp, ln};
+use super::elementary::{exp, ln, sin_cos};
 use super::simd::*;
 use crate::vectorized;
+
+/// Fewer draws than this do not repay seeding the lanes.
+const FEW: usize = 64;
 
 pub type Rng = rand_xoshiro::Xoshiro256PlusPlus;
 
@@ -131,6 +134,24 @@ pub fn normal(rng: &mut Rng) -> f64 {
     rng.sample(rand_distr::StandardNormal)
 }
 
+/// Many of [`normal`]. Unlike [`normals`], these have every digit, and so can be shown to users.
+pub fn precise_normals(rng: &mut Rng, out: &mut [f64]) {
+    let pairs = if out.len() < FEW { 0 } else { out.len() / 2 };
+    let (paired, rest) = out.split_at_mut(2 * pairs);
+    for run in paired.chunks_mut(2048) {
+        uniforms(rng, run);
+        let (radii, angles) = run.split_at_mut(run.len() / 2);
+        vectorized!(simd => {
+            map(simd, radii, #[inline(always)] |level| (ln(level) * -2.0).sqrt());
+            update(simd, [], [radii, angles], #[inline(always)] |[], [radius, share]| {
+                let (sin, cos) = sin_cos(share * std::f64::consts::TAU);
+                [radius * cos, radius * sin]
+            });
+        });
+    }
+    rest.fill_with(|| normal(rng));
+}
+
 pub fn exponential(rng: &mut Rng) -> f64 {
     rng.sample(rand_distr::Exp1)
 }
@@ -143,7 +164,7 @@ pub fn gamma(rng: &mut Rng, shape: f64) -> f64 {
 /// Many of [`gamma`], by Marsaglia and Tsang's method with its test done in lanes.
 pub fn gammas(rng: &mut Rng, shape: f64, out: &mut [f64]) {
     const RUN: usize = 256;
-    if out.len() < RUN / 4 || !(shape > 0.0 && shape.is_finite()) {
+    if out.len() < FEW || !(shape > 0.0 && shape.is_finite()) {
         return out.fill_with(|| gamma(rng, shape));
     }
     let d = shape + f64::from(shape < 1.0) - 1.0 / 3.0;
@@ -152,7 +173,7 @@ pub fn gammas(rng: &mut Rng, shape: f64, out: &mut [f64]) {
     while filled < out.len() {
         let count = RUN.min(out.len() - filled);
         let (tries, levels) = (&mut tries[..count], &mut levels[..count]);
-        tries.fill_with(|| normal(rng));
+        precise_normals(rng, tries);
         uniforms(rng, levels);
         vectorized!(simd => {
             map(simd, levels, #[inline(always)] |level| ln(level));

@@ -77,6 +77,18 @@ struct Block {
     count: usize,
 }
 
+impl Block {
+    fn size(&self) -> usize {
+        self.count * self.runs.len()
+    }
+
+    /// Counts itself as done. Only the calling thread tells of that.
+    fn announce(&self, done: &AtomicU64, total: u64, progress: &Progress) -> Result<()> {
+        let done = done.fetch_add(self.size() as u64, Relaxed) + self.size() as u64;
+        rayon::current_thread_index().map_or_else(|| progress(done, total), |_| Ok(()))
+    }
+}
+
 /// The pairs of rules with i <= j.
 fn pairs(rules: usize) -> impl Iterator<Item = (usize, usize)> {
     (0..rules).flat_map(move |i| (i..rules).map(move |j| (i, j)))
@@ -137,7 +149,7 @@ impl Simulation {
     /// Writes each rule's weighted losses and keeps their extremes. Returns the draws, and the
     /// replicates whose MLE lay on the boundary.
     fn simulate(&self, block: &Block, losses: &mut Vec<f64>) -> Result<(Draws<'_>, Vec<usize>)> {
-        let (count, axes) = (block.count * block.runs.len(), self.experiment.axes().min(MAX_AXES));
+        let (count, axes) = (block.size(), self.experiment.axes().min(MAX_AXES));
         let rng = random::stream(self.seed, block.first * RUNS as u64 + block.runs.start as u64);
         let mut draws = match self.scrambles.get(block.runs.clone()) {
             Some(points) => Draws::sobol(rng, points, axes, block.first),
@@ -189,13 +201,11 @@ impl Simulation {
             let mut wave: Vec<_> = blocks.by_ref().take(WAVE).collect();
             if wave.is_empty() {
                 self.replicates = replicates;
-                return self.probe_tails();
+                return self.probe_tails(progress);
             }
             threads::for_each_with(wave.iter_mut(), Vec::new, |losses, (block, out)| {
                 *out = self.tally(block, losses).map_err(|e| e.within("in a replicate"))?;
-                let count = (block.count * block.runs.len()) as u64;
-                let done = done.fetch_add(count, Relaxed) + count;
-                rayon::current_thread_index().map_or_else(|| progress(done, replicates), |_| Ok(()))
+                block.announce(&done, replicates, progress)
             })?;
             for (block, found) in wave {
                 let start = block.runs.start * self.moments.len() / RUNS;
@@ -207,7 +217,7 @@ impl Simulation {
 
     /// A few losses cannot tell a long tail from one that leaves no variance. So more are drawn while
     /// a tail is in doubt. They enter no average, since stopping on what they show would bias it.
-    fn probe_tails(&mut self) -> Result<()> {
+    fn probe_tails(&mut self, progress: &Progress) -> Result<()> {
         let most = MOST_PROBED.min(PROBE_FACTOR * self.replicates);
         loop {
             let total = self.replicates + self.probes;
@@ -222,9 +232,11 @@ impl Simulation {
             let more = ((4 * total).min(most) - total).next_multiple_of(RUNS as u64);
             let before = FIRST_PROBE * RUNS as u64 + self.probes;
             let blocks: Vec<Block> = self.blocks(before, before + more).collect();
+            let done = AtomicU64::new(total);
             // These replicates were not asked for, so their failure is not the study's.
             threads::for_each_with(blocks.iter(), Vec::new, |losses, block| {
-                unless_failed(self.simulate(block, losses)).map(drop)
+                unless_failed(self.simulate(block, losses))?;
+                block.announce(&done, total + more, progress)
             })?;
             self.probes += more;
         }

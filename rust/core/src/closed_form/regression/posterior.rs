@@ -200,7 +200,7 @@ impl Posterior for LinearPosterior {
             let (coefs, sigmas) = columns.split_at_mut(width * count);
             self.student.stretches(&mut rng, sigmas);
             sigmas.iter_mut().for_each(|sigma| *sigma *= self.scale);
-            coefs.fill_with(|| random::normal(&mut rng));
+            random::precise_normals(&mut rng, coefs);
             self.fit.factor.solve_each(coefs, count);
             for (coefs, centre) in coefs.chunks_mut(count).zip(&self.fit.coef) {
                 coefs

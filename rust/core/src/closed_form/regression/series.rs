@@ -25,7 +25,7 @@ impl Design {
                 threads::checkpoint()?;
             }
             let steps = first..paths.len().min(first + RUN);
-            paths[steps.clone()].as_flattened_mut().fill_with(|| random::normal(rng));
+            random::precise_normals(rng, paths[steps.clone()].as_flattened_mut());
             for step in steps {
                 let mut sum = intercept;
                 let mut add =

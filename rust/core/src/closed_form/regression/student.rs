@@ -1,7 +1,7 @@
 //! Student's t distributions, of which the normal is the one with infinite degrees of freedom.
 
 use std::f64::consts::TAU;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use crate::integration::{Within, interpolate};
 use crate::interface::{Densities, Density, Failure, Probability, Support};
@@ -119,8 +119,6 @@ pub struct Students {
     standard: Student,
     locations: Vec<f64>,
     scales: Vec<f64>,
-    /// The first tail whose quantile was asked for, and that quantile. An interval needs it twice.
-    first: OnceLock<(f64, f64)>,
 }
 
 impl Students {
@@ -135,7 +133,7 @@ impl Students {
             );
             Ok(())
         })?;
-        Ok(Arc::new(Self { standard, locations, scales, first: OnceLock::new() }))
+        Ok(Arc::new(Self { standard, locations, scales }))
     }
 
     /// Cuts `out`, which has as many results for each copy, into parts for the threads. `work` gets
@@ -248,24 +246,29 @@ impl Densities for Students {
     }
 
     fn quantile(&self, tails: &[f64], upper: bool, out: &mut [f64]) -> Result<Failure> {
-        let below = |tail: f64| (tail, self.standard.quantile(Probability::below(tail)));
         let sign = if upper { -1.0 } else { 1.0 };
         self.in_parts(out, |start, locations, scales, out| {
-            // A band asks for one level at every row.
-            let (mut known, mut t) = *self.first.get_or_init(|| below(tails[0]));
-            let tails = &tails[start..][..out.len()];
-            if tails.iter().fold(true, |all, &tail| all & (tail == known)) {
-                out.fill(sign * t);
-            } else {
-                for (out, &tail) in out.iter_mut().zip(tails) {
-                    if tail != known {
-                        (known, t) = below(tail);
-                    }
-                    *out = sign * t;
+            // Rows often ask for the same level.
+            let (mut known, mut t) = (f64::NAN, 0.0);
+            for (out, &tail) in out.iter_mut().zip(&tails[start..]) {
+                if tail != known {
+                    (known, t) = (tail, self.standard.quantile(Probability::below(tail)));
                 }
+                *out = sign * t;
             }
             shift(out, locations, scales);
         })
+    }
+
+    fn interval(&self, tail: f64, lower: &mut [f64], upper: &mut [f64]) -> Result<Failure> {
+        let t = self.standard.quantile(Probability::below(tail));
+        for (t, ends) in [(t, lower), (-t, upper)] {
+            self.in_parts(ends, |_, locations, scales, out| {
+                out.fill(t);
+                shift(out, locations, scales);
+            })?;
+        }
+        Ok(None)
     }
 
     fn sample(&self, seed: u64, out: &mut [f64]) -> Result<Failure> {

@@ -13,11 +13,11 @@ impl Normal {
         let ((mean, covariance), dim) = (self.unpack_values(parameters), self.dim);
         let mut root = smallvec::SmallVec::<[f64; 16]>::from_slice(covariance);
         require!(small::cholesky(&mut root, dim, 0.0), "{}", self.constraint());
+        random::precise_normals(rng, out);
         if let ([mean], [sd]) = (mean, &root[..]) {
-            out.fill_with(|| mean + sd * random::normal(rng));
+            out.iter_mut().for_each(|z| *z = mean + sd * *z);
             return Ok(());
         }
-        out.fill_with(|| random::normal(rng));
         for draw in out.chunks_mut(dim) {
             (0..dim)
                 .rev()

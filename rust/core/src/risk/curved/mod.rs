@@ -15,7 +15,7 @@ use super::shifts::Shifter;
 use super::{Design, Estimator, Experiment, Rule, controlled, if_defined, unless_failed};
 use crate::Result;
 use crate::curved::{Cases, Curved, Fitter, Precision};
-use crate::expression::{Columns, Tape};
+use crate::expression::{Columns, LazyTape, Tape};
 use crate::families::Member;
 use crate::geometry;
 use crate::interface::{Density, Model};
@@ -39,10 +39,8 @@ pub struct General {
     bounds: Vec<[f64; 2]>,
     /// KL(p, q), with p then q as points.
     loss: Tape,
-    /// The log likelihood, with a member and then a summary as points.
-    score: Tape,
-    /// The summary with an eta, with a member as the row.
-    summary: Tape,
+    score: LazyTape,
+    summary: LazyTape,
 }
 
 fn member(density: Arc<dyn Density>) -> Arc<Member> {
@@ -78,13 +76,6 @@ impl General {
             let exists = graph.all(q.iter().map(|&entry| entry.equals(entry)));
             Ok(vec![exists.select(is_finite.select(divergence, f64::INFINITY), f64::NAN)])
         })?;
-        let score = Tape::build(sizes.parameters + sizes.summary(), 0, |_, both, _| {
-            Ok(vec![family.log_likelihood(&both[..sizes.parameters], &both[sizes.parameters..])])
-        })?;
-        let summary = Tape::build(sizes.statistic, sizes.parameters, |_, eta, nearby| {
-            let (summary, impossible) = family.summary(eta, nearby);
-            Ok(summary.into_iter().map(|entry| impossible.select(f64::NAN, entry)).collect())
-        })?;
         let ends = |&domain: &Domain| match domain {
             Domain::Periodic { .. } => vec![[f64::NAN; 2]],
             _ => vec![domain.bounds().into(); domain.width()],
@@ -100,8 +91,8 @@ impl General {
             surface: None,
             bounds,
             loss,
-            score,
-            summary,
+            score: LazyTape::default(),
+            summary: LazyTape::default(),
         };
         general.surface = general.surface(n, replicates)?;
         Ok(general)
@@ -130,6 +121,23 @@ impl General {
         let mut losses = vec![0.0; self.rules.len() * count];
         let boundary = self.computed(&mut Draws::with_scores(scores), count, &mut losses)?;
         Ok((losses, boundary))
+    }
+
+    /// The log likelihood, with a member and then a summary as points.
+    fn score(&self) -> Result<&Tape> {
+        let (family, sizes) = (&*self.model.compiled.family, self.model.compiled.sizes);
+        self.score.get(sizes.parameters + sizes.summary(), 0, |_, both, _| {
+            Ok(vec![family.log_likelihood(&both[..sizes.parameters], &both[sizes.parameters..])])
+        })
+    }
+
+    /// The summary with an eta, with a member as the row.
+    fn summary(&self) -> Result<&Tape> {
+        let (family, sizes) = (&*self.model.compiled.family, self.model.compiled.sizes);
+        self.summary.get(sizes.statistic, sizes.parameters, |_, eta, nearby| {
+            let (summary, impossible) = family.summary(eta, nearby);
+            Ok(summary.into_iter().map(|entry| impossible.select(f64::NAN, entry)).collect())
+        })
     }
 
     fn paired(tape: &Tape, first: &[f64], second: &[f64], count: usize) -> Vec<f64> {
@@ -170,19 +178,20 @@ impl General {
         futures: &[Future],
         log_bayes: &[Vec<f64>],
         out: &mut [f64],
-    ) {
-        let (count, ordinary) = (out.len(), self.model.space.dim() as f64);
+    ) -> Result<()> {
+        let (count, ordinary, score) = (out.len(), self.model.space.dim() as f64, self.score()?);
         out.fill(0.0);
         for (future, log_bayes) in futures.iter().zip(log_bayes) {
             let (p, q) = (&replicates.truths[future.row], &extended[future.row]);
             let divergence = Self::paired(&self.loss, p, q, count);
             let [own, control] =
-                [p, q].map(|member| Self::paired(&self.score, member, &future.summaries, count));
+                [p, q].map(|member| Self::paired(score, member, &future.summaries, count));
             for i in 0..count {
                 out[i] += controlled([own[i], control[i], log_bayes[i]], divergence[i], ordinary)
                     / futures.len() as f64;
             }
         }
+        Ok(())
     }
 
     /// The members whose etas are these, for each data set and within it for each row of the design.
@@ -191,7 +200,7 @@ impl General {
         let member = |row: usize| {
             let nearby = replicates.first_truth(row);
             let etas = Columns::by_item(etas, rows * size).skipping(row * size);
-            let summaries = self.summary.columns(etas, &nearby);
+            let summaries = self.summary()?.columns(etas, &nearby);
             self.model.compiled.members_with(Columns::by_column(&summaries, etas.count()), &nearby)
         };
         (0..rows).map(member).collect()
@@ -267,7 +276,7 @@ impl General {
                 (Rule::Custom(estimator), _) => &expand(self.custom(estimator, &replicates)?),
                 (Rule::Bayes(prior), _) => {
                     let Found { extended, log_bayes, .. } = &found[*prior];
-                    self.bayes(&replicates, extended, &futures, log_bayes, out);
+                    self.bayes(&replicates, extended, &futures, log_bayes, out)?;
                     continue;
                 }
                 _ => &expand(self.sampler.members(&fits)?),
