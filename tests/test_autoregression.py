@@ -165,6 +165,6 @@ def test_a_forecast_under_a_written_prior(sigma):
     )
     post = model.posterior(SERIES, prior=lambda coef, *_: 0 * coef[0], **options)
     found = pickle.loads(pickle.dumps(post.forecast(4, given=INPUTS[30:, 0])))
-    np.testing.assert_allclose(exact.cdf(found.ppf(0.1)), 0.1, 1e-2 / 0.1**0.5)
-    assert_close((found.mean() - exact.mean()) / exact.std(), np.zeros(4), 1e-2)
+    np.testing.assert_allclose(exact.cdf(found.ppf(0.1)), 0.1, 1e-3 / 0.1**0.5)
+    assert_close((found.mean() - exact.mean()) / exact.std(), np.zeros(4), 1e-3)
     assert stats.kstest(exact.cdf(found.sample(2000, rng=0))[:, -1], "uniform").pvalue > 0.01

@@ -314,3 +314,31 @@ def test_plots():
         cx.NormalRegression(2).posterior(Y, given=np.column_stack([T, T**2])).plot()
     with pytest.raises(TypeError, match="covariates"):
         cx.NormalMean(1).posterior(Y[:, None]).plot()
+
+
+@pytest.mark.parametrize(("rows", "distinct"), [(3000, 3000), (200, 5)])
+def test_many_rows_and_replicates_follow_the_closed_form(rows, distinct):
+    t = np.resize(np.linspace(0, 6, distinct), rows)
+    y = 11 + 2 * t + np.random.default_rng(0).normal(size=rows)
+    model = cx.ConditionalFamily(
+        f.Normal(),
+        lambda t, a, b, s: {"mean": a + b * t, "sd": s},
+        {"a": POSITIVE, "b": POSITIVE, "s": POSITIVE},
+    )
+    post = model.posterior(y, given=t)
+    exact = cx.NormalRegression(2).posterior(y, given=np.vander(t, 2, True))
+    spreads = np.sqrt(exact.u_cov.diagonal())
+    assert_close((post.u_mean - exact.u_mean) / spreads, np.zeros(3), 1e-8)
+    assert_close((np.array(post.interval()) - exact.interval()) / spreads, np.zeros((2, 3)), 1e-8)
+    assert_same(post.predictive(given=NEW), exact.predictive(given=NEW_Z))
+
+
+def test_many_draws_have_the_marginals_and_the_covariance():
+    post = line().posterior(np.tile(Y, 2), given=np.arange(14.0))
+    draws = post.sample(200_000, rng=0)
+    for level in 0.5, 0.99, 0.9998:
+        lower, upper = post.interval(level)
+        expected = len(draws) * (1 - level) / 2
+        counts = np.array([(draws < lower).sum(axis=0), (draws > upper).sum(axis=0)])
+        assert abs(counts - expected).max() < 4 * np.sqrt(expected)
+    np.testing.assert_allclose(np.cov(draws.T)[0, [0, 2]], post.u_cov[0, [0, 2]], 0.02)

@@ -76,8 +76,8 @@ class SeriesPosterior(Posterior):
             The relative error of densities, tail probabilities and variances, and the error of
             means relative to the spread. Every result meets it, at 99% confidence, or raises
             ``ConvergenceError``. The first step is ``predictive()``. For order 1 the default is
-            1e-8. Above that it is 1e-3, and for a numerical posterior 1e-2. Those two are divided
-            by the root of a tail probability, or of a density's share of its peak, until they have
+            1e-8. Above that, and for a numerical posterior, it is 1e-3. That is divided
+            by the root of a tail probability, or of a density's share of its peak, until it has
             widened 100 times.
         """
         count = as_count(steps, "steps", 1, _core.MAX_FORECAST_STEPS)

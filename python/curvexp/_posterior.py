@@ -102,7 +102,10 @@ class Posterior:
 
     @property
     def u_map(self) -> Any:
-        """The highest point of the density of the declared parameters, of shape ``(d,)``."""
+        """The highest point of the density of the declared parameters, of shape ``(d,)``.
+
+        A peak among the mass is preferred to a pole at the end of a domain.
+        """
         return self._estimate("u_map", self._model._parameters.size)
 
     @property

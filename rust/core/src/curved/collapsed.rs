@@ -21,6 +21,7 @@ use super::mean_curve::MeanCurve;
 use super::model::Curved;
 use super::posterior::{CurvedBayes, CurvedPosterior};
 use super::prior::{Kind, Prepared};
+use super::scrambles::Weighted;
 use super::starts::Starts;
 use super::statistic::Rows;
 use super::target::Target;
@@ -30,7 +31,8 @@ use crate::families::Member;
 use crate::inference::{ParameterPosterior, normaliser, posterior_mode};
 use crate::integration::{Accuracy, Axis, Integral, LogDensity, Mode, Scheme, Survey};
 use crate::interface::{
-    Densities, Density, EachDensity, Estimate, Method, Model, Posterior, Prediction, Statistic,
+    Densities, Density, EachDensity, Estimate, Method, Model, Posterior, Prediction, Scrambles,
+    Statistic,
 };
 use crate::numerics::elementary::ln_each;
 use crate::numerics::{random, small};
@@ -57,6 +59,23 @@ impl<'a> Marginal<'a> {
             prior: Target::new(model, prepared, rows, false)?,
             misfit: Target::misfit(model, prepared, rows)?,
         })
+    }
+
+    /// The rows with equal covariates pooled, and this noise with the squares within them added to b.
+    /// Those are what pooling takes from S at any point, such as this one near the fit.
+    fn pooled(
+        &self,
+        bayes: &CurvedBayes,
+        rows: &Rows,
+        x: &[f64],
+    ) -> Result<Option<(Rows, Conjugate)>> {
+        let Some(pooled) = rows.pooled(bayes.model.row_summary()) else { return Ok(None) };
+        let (padded, mut all, mut between) = (self.noise.padded(x, 1), [0.0], [0.0]);
+        self.misfit.evaluate(&padded, &mut all)?;
+        Target::misfit(&bayes.model, &bayes.prepared, &pooled)?.evaluate(&padded, &mut between)?;
+        let within = 2.0 * (between[0] - all[0]);
+        let keeps_digits = within > -0.02 * all[0];
+        Ok(keeps_digits.then_some((pooled, Conjugate { b: self.noise.b + within, ..self.noise })))
     }
 
     /// ln((S + b) / nu) at padded points.
@@ -86,6 +105,14 @@ impl LogDensity for Marginal<'_> {
     fn has_breaks(&self) -> bool {
         self.prior.has_breaks()
     }
+
+    fn is_costly(&self) -> bool {
+        self.misfit.is_costly()
+    }
+
+    fn cost(&self) -> usize {
+        self.prior.cost() + self.misfit.cost()
+    }
 }
 
 pub(super) struct CollapsedPosterior {
@@ -93,6 +120,8 @@ pub(super) struct CollapsedPosterior {
     statistic: Statistic,
     rows: Rows,
     noise: Conjugate,
+    /// What the marginal density takes in place of those two, if there are replicates.
+    pooled: Option<(Rows, Conjugate)>,
     accuracy: Accuracy,
     /// The parameters but the noise.
     others: ParameterPosterior,
@@ -127,7 +156,13 @@ impl CollapsedPosterior {
                 "the posterior is improper: {cause}. Add rows, or give {name} a proper prior"
             );
         }
-        let hints = hints.into_iter().map(|hint| noise.projected(hint)).collect();
+        let hints: Vec<Mode> = hints.into_iter().map(|hint| noise.projected(hint)).collect();
+        let pooled =
+            hints.first().map_or(Ok(None), |hint| density.pooled(&bayes, &rows, &hint.x))?;
+        let density = match &pooled {
+            Some((rows, noise)) => Marginal::new(&bayes, rows, *noise)?,
+            None => density,
+        };
         let integrate = || {
             let survey = Survey::new(&density, hints)?.ok_or_else(|| model.why_nowhere(&rows))?;
             Integral::new(&density, survey, Scheme::Quadrature, accuracy)
@@ -135,11 +170,14 @@ impl CollapsedPosterior {
         let integral = integrate().map_err(|error| bayes.explained(&rows, error))?;
         let others =
             ParameterPosterior::new(prepared.without_noise(noise.entry)?.clone(), integral);
-        Ok(Self { bayes, statistic, rows, noise, accuracy, others, whole: OnceLock::new() })
+        Ok(Self { bayes, statistic, rows, noise, pooled, accuracy, others, whole: OnceLock::new() })
     }
 
     fn marginal(&self) -> Result<Marginal<'_>> {
-        Marginal::new(&self.bayes, &self.rows, self.noise)
+        match &self.pooled {
+            Some((rows, noise)) => Marginal::new(&self.bayes, rows, *noise),
+            None => Marginal::new(&self.bayes, &self.rows, self.noise),
+        }
     }
 
     /// The modes on all the axes.
@@ -299,6 +337,12 @@ impl Posterior for CollapsedPosterior {
             .for_each(|x| *x += student.stretch(&mut rng).ln() / rate);
         out.copy_from_slice(&small::transposed(&charted.columns(&draws).0, charted.space.width()));
         Ok(())
+    }
+
+    fn scrambles(self: Arc<Self>) -> Result<Box<dyn Scrambles>> {
+        let survey = Survey::new(&self.target()?, self.modes()?)?
+            .ok_or_else(|| self.bayes.model.why_nowhere(&self.rows))?;
+        Weighted::boxed(self, Self::target, &survey)
     }
 
     fn density(self: Arc<Self>, kind: Prediction, given: &[f64]) -> Result<Arc<dyn Density>> {

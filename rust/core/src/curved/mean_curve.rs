@@ -18,6 +18,9 @@ use crate::{Result, cached, fail, require};
 use counting::Counting;
 use series::Series;
 
+/// At the default tolerance, finer tables are tried until a series has this bound on its error. The
+/// error itself is about a tenth of that.
+const AIM: f64 = 1e-4;
 /// The most that the error of a quantile's tail may be, as a share of that tail.
 const SHARE_OF_TAIL: f64 = 0.1;
 /// The most that the error of the density may be, as a share of its peak.
@@ -172,7 +175,7 @@ impl MeanCurve {
     /// heavy tails but not an edge, and with more than two axes they cost more than counting does.
     fn series(&self, allowed: f64) -> Result<Option<&Series>> {
         let (model, _, parameters) = self.shared.posterior.parts();
-        let Integral { scheme, survey, table, .. } = &parameters.integral;
+        let Integral { scheme, survey, table, tolerance, .. } = &parameters.integral;
         let is_comb = survey
             .log_masses
             .get(MOST_MODES)
@@ -180,17 +183,22 @@ impl MeanCurve {
         if *scheme != Scheme::Quadrature || is_comb {
             return Ok(None);
         }
+        let aim = allowed.min(AIM * tolerance / Scheme::Quadrature.default_tolerance());
+        let mut best: Option<&Series> = None;
         for rung in 1..if model.has_breaks || table.dim() > 2 { 2 } else { RUNGS } {
             let Some((nodes, heaviest)) = self.shared.own(rung)? else { break };
             let series = cached(&self.series[rung], || {
                 let values = self.shared.curve().values(&nodes.parameters, &self.given)?;
                 Ok(Series::new(values, &nodes.weights, *heaviest, self.upper_end()?))
             })?;
-            if series.error + table.error <= allowed {
-                return Ok(Some(series));
+            if series.error + table.error <= best.map_or(allowed, |best| best.error) {
+                best = Some(series);
+            }
+            if series.error + table.error <= aim {
+                break;
             }
         }
-        Ok(None)
+        Ok(best)
     }
 
     /// Tries ever more points, until `attempt` has an answer. It gets up to this many tries.

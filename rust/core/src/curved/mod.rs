@@ -21,6 +21,7 @@ mod prior;
 mod prior_draws;
 mod regular;
 mod scoring;
+mod scrambles;
 mod stand_in;
 mod starts;
 mod statistic;

@@ -10,6 +10,7 @@ use super::mean_curve::MeanCurve;
 use super::model::Curved;
 use super::predictive::{Predictive, Predictives};
 use super::prior::{Kind, Prepared};
+use super::scrambles::Weighted;
 use super::starts::Starts;
 use super::statistic::{Rows, replicates};
 use super::target::{StandIn, Target};
@@ -19,7 +20,7 @@ use crate::inference::{ParameterPosterior, normaliser};
 use crate::integration::{Accuracy, Integral, LogDensity, Mode, Scheme, Survey};
 use crate::interface::{
     Bayes, Densities, Density, EachDensity, EachPosterior, Estimate, Method, Model, Options,
-    Posterior, Posteriors, Prediction, Statistic, Statistics,
+    Posterior, Posteriors, Prediction, Scrambles, Statistic, Statistics,
 };
 use crate::numerics::small;
 use crate::{Error, Result, cached, fail};
@@ -400,6 +401,10 @@ impl Posterior for CurvedPosterior {
 
     fn sample(&self, seed: u64, out: &mut [f64]) -> Result<()> {
         self.parameters.sample(&self.target()?, seed, out)
+    }
+
+    fn scrambles(self: Arc<Self>) -> Result<Box<dyn Scrambles>> {
+        Weighted::boxed(self.clone(), Self::target, &self.integral().survey)
     }
 
     fn density(self: Arc<Self>, kind: Prediction, given: &[f64]) -> Result<Arc<dyn Density>> {

@@ -14,7 +14,7 @@ use super::posterior::CurvedPosterior;
 use crate::expression::Columns;
 use crate::families::{Compiled, Numeric};
 use crate::inference::share_pilots;
-use crate::integration::{Features, LEAST_FACTOR, Table};
+use crate::integration::{Beyond, Features, LEAST_FACTOR, Table, continued};
 use crate::interface::{Density, Probability, Support};
 use crate::numerics::{random, small, threads};
 use crate::{Error, Result, cached, fail, require};
@@ -44,8 +44,14 @@ impl Predictive {
     }
 
     /// Nodes made for the posterior times a factor, and the log of the factor's mean.
-    fn tilted(&self, log_factor: &Features, y: &[f64]) -> Result<Option<(f64, Table)>> {
-        match self.posterior.integral().tilted(&self.posterior.target()?, log_factor, 3.0) {
+    fn tilted(
+        &self,
+        log_factor: &Features,
+        y: &[f64],
+        tolerance: f64,
+    ) -> Result<Option<(f64, Table)>> {
+        let target = self.posterior.target()?;
+        match self.posterior.integral().tilted_within(&target, log_factor, tolerance) {
             Err(Error::Improper(_)) => fail!(
                 Convergence,
                 "the predictive density at {y:?} is infinite, or too far out to compute"
@@ -55,18 +61,45 @@ impl Predictive {
         }
     }
 
+    /// The tolerance of nodes that are made for one point, with room for the points near it.
+    fn own_tolerance(&self) -> f64 {
+        self.posterior.integral().tightened(3.0)
+    }
+
+    /// Each member's log density at every point, one point after another.
+    fn member_log_densities(&self, nodes: &[f64], points: &[f64], out: &mut [f64]) -> Result<()> {
+        let (axes, width) = (&self.posterior.prepared.axes, self.compiled().sizes.width);
+        let within = |nodes: &[f64], out: &mut [f64]| {
+            let (members, count) =
+                (self.posterior.members(nodes, &self.given)?, nodes.len() / axes.len());
+            let tape = self.compiled().log_density_by_member()?;
+            for (point, out) in points.chunks(width).zip(out.chunks_mut(count)) {
+                tape.columns_into(Columns::by_column(&members, count), point, out);
+            }
+            Ok(())
+        };
+        continued(axes, &within, nodes, out)
+    }
+
     /// The log density at each point by one table, with whether that is accurate.
     fn log_density_by(&self, table: &Table, points: &[f64]) -> Result<(Vec<f64>, Vec<bool>)> {
         let sizes = self.compiled().sizes;
         let describe = |nodes: &[f64], out: &mut [f64]| {
             self.posterior.members(nodes, &self.given).map(|members| out.copy_from_slice(&members))
         };
-        let found = table.reweighted(
-            self.compiled().log_density()?,
-            Columns::by_item(points, sizes.width),
-            sizes.parameters,
-            &describe,
-        )?;
+        let found = match table.unclamped() {
+            // Members past the limits have no parameters that doubles can hold.
+            Some(table) => table.log_means(points.len() / sizes.width, &|cases, nodes, out| {
+                let points = &points[cases.start * sizes.width..cases.end * sizes.width];
+                self.member_log_densities(nodes, points, out)
+            })?,
+            None => table.reweighted(
+                self.compiled().log_density()?,
+                Columns::by_item(points, sizes.width),
+                sizes.parameters,
+                &describe,
+            )?,
+        };
         Ok(found
             .iter()
             .map(|found| (found.mean, found.error <= self.posterior.integral().tolerance))
@@ -75,17 +108,36 @@ impl Predictive {
 
     /// Each member's mass on both sides of every point: below the first, above it, and so on.
     fn member_tails(&self, nodes: &[f64], points: &[f64], out: &mut [f64]) -> Result<()> {
-        let (members, count) =
-            (self.posterior.members(nodes, &self.given)?, out.len() / (2 * points.len()));
-        for (&y, both) in points.iter().zip(out.chunks_mut(2 * count)) {
-            let (below, above) = both.split_at_mut(count);
-            self.compiled().family.tails(Columns::by_column(&members, count), y, below, above);
+        let axes = &self.posterior.prepared.axes;
+        let within = |nodes: &[f64], out: &mut [f64]| {
+            let (members, count) =
+                (self.posterior.members(nodes, &self.given)?, nodes.len() / axes.len());
+            for (&y, both) in points.iter().zip(out.chunks_mut(2 * count)) {
+                let (below, above) = both.split_at_mut(count);
+                self.compiled().family.tails(Columns::by_column(&members, count), y, below, above);
+            }
+            Ok(())
+        };
+        let Some(beyond) = Beyond::of(axes, nodes) else { return within(nodes, out) };
+        let (count, moved) = (nodes.len() / axes.len(), beyond.moved.len());
+        let inside = beyond.evaluate(axes.len(), &within, out)?;
+        // Past a limit the tail that falls is a power law, and the other gains what it loses.
+        for (both, inside) in out.chunks_mut(2 * count).zip(inside.chunks(2 * moved)) {
+            for (k, &(i, strides)) in beyond.moved.iter().enumerate() {
+                let ratios = [both[i] / inside[k], both[count + i] / inside[moved + k]];
+                let side = usize::from(ratios[1] < 1.0);
+                let kept = ratios[side].min(1.0).powf(strides);
+                both[(1 - side) * count + i] += both[side * count + i] * (1.0 - kept);
+                both[side * count + i] *= kept;
+            }
         }
         Ok(())
     }
 
     /// Both tails at each point by one table, with whether they are accurate.
     fn tails_by(&self, table: &Table, points: &[f64]) -> Result<(Vec<f64>, Vec<bool>)> {
+        let unclamped = table.unclamped();
+        let table = unclamped.as_ref().unwrap_or(table);
         let parts = threads::map(points.len().div_ceil(64), |part| {
             let points = &points[64 * part..points.len().min(64 * part + 64)];
             table.expectations(&vec![0.0; 2 * points.len()], &|nodes, out| {
@@ -109,7 +161,7 @@ impl Predictive {
     }
 
     /// Nodes made for the smaller tail at one point, and that tail.
-    fn tail_table(&self, y: f64, upper: bool) -> Result<Option<(f64, Table)>> {
+    fn tail_table(&self, y: f64, upper: bool, tolerance: f64) -> Result<Option<(f64, Table)>> {
         let log_tail = |nodes: &[f64], out: &mut [f64]| {
             let mut both = vec![0.0; 2 * out.len()];
             self.member_tails(nodes, &[y], &mut both)?;
@@ -118,7 +170,7 @@ impl Predictive {
                 .for_each(|(out, tail)| *out = tail.ln().max(LEAST_FACTOR));
             Ok(())
         };
-        self.tilted(&log_tail, &[y])
+        self.tilted(&log_tail, &[y], tolerance)
     }
 
     /// A tabulation of the density, if the family has no formula for its distribution function.
@@ -230,16 +282,10 @@ impl Density for Predictive {
         pending
             .retain(|&case| row(case).iter().zip(&support).all(|(&y, column)| column.contains(y)));
         share_pilots(Columns::by_item(points, width), width, pending, out, |pilot, group| {
-            let log_density = |nodes: &[f64], out: &mut [f64]| {
-                let members = self.posterior.members(nodes, &self.given)?;
-                self.compiled().log_density_by_member()?.columns_into(
-                    Columns::by_column(&members, out.len()),
-                    row(pilot),
-                    out,
-                );
-                Ok(())
-            };
-            let (own, (mut values, mut accurate)) = match self.tilted(&log_density, row(pilot))? {
+            let log_density =
+                |nodes: &[f64], out: &mut [f64]| self.member_log_densities(nodes, row(pilot), out);
+            let made = self.tilted(&log_density, row(pilot), self.own_tolerance())?;
+            let (own, (mut values, mut accurate)) = match made {
                 Some((own, table)) => (
                     own,
                     self.log_density_by(
@@ -310,7 +356,7 @@ impl Density for Predictive {
                 |pilot, group| {
                     let upper = rough[2 * pilot + 1] < rough[2 * pilot];
                     let (own, (mut values, mut accurate)) =
-                        match self.tail_table(open[pilot], upper)? {
+                        match self.tail_table(open[pilot], upper, self.own_tolerance())? {
                             Some((own, table)) if group.len() > 1 => (
                                 own.exp(),
                                 self.tails_by(

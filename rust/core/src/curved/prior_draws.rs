@@ -31,7 +31,7 @@ impl CurvedBayes {
         };
         Ok(move |seed, count| {
             let target = Target::new(&model, &prepared, &rows, false)?;
-            let points = draw(&target, &integral.survey, &integral.table, seed, count)?;
+            let points = draw(&target, &integral, seed, count)?;
             let columns = prepared.charted.columns(&small::transposed(&points, count)).0;
             Ok(small::transposed(&columns, model.space.width()))
         })

@@ -89,15 +89,18 @@ impl LogDensity for Target<'_> {
 
     fn evaluate(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
         let points = Columns::by_column(points, out.len());
-        let cost = self.tape.cost(self.rows.count())
-            + self.rows.count() * self.layout.map_or(0, |layout| layout.dim.pow(2));
-        if cost * out.len() < WORTH_A_THREAD || out.len() < LANES {
+        if self.cost() * out.len() < WORTH_A_THREAD || out.len() < LANES {
             return if out.is_empty() { Ok(()) } else { self.evaluate_some(points, out) };
         }
         let share = out.len().div_ceil(2).next_multiple_of(LANES).min(Block::POINTS);
         threads::for_each(out.chunks_mut(share).enumerate(), |(part, out)| {
             self.evaluate_some(points.slice(part * share..part * share + out.len()), out)
         })
+    }
+
+    fn cost(&self) -> usize {
+        self.tape.cost(self.rows.count())
+            + self.rows.count() * self.layout.map_or(0, |layout| layout.dim.pow(2))
     }
 
     fn is_costly(&self) -> bool {

@@ -68,7 +68,8 @@ impl ParameterPosterior {
             _ if self.integral.scheme != Scheme::Quadrature => return Ok(None),
             0 => (0.1, 0.0),
             2 => (1e-2 * self.integral.tolerance, 3.0),
-            3 => (1e-5 * self.integral.tolerance, 8.0),
+            // The finest has ten times the nodes.
+            3 if self.integral.table.count() < 100_000 => (1e-5 * self.integral.tolerance, 8.0),
             _ => return Ok(None),
         };
         let make = || self.integral.retabled(density, Accuracy { tolerance, margin });
@@ -294,9 +295,8 @@ impl ParameterPosterior {
 
     /// Draws on the axes, one axis after another.
     pub fn draw(&self, density: &dyn LogDensity, seed: u64, count: usize) -> Result<Vec<f64>> {
-        let Integral { survey, table, scheme, .. } = &self.integral;
         if density.dim() == 1
-            && *scheme == Scheme::Quadrature
+            && self.integral.scheme == Scheme::Quadrature
             && let Law::Tabulated(law) = &self.kept_marginals(density)?[0].law
         {
             let (mut draws, limit) = (vec![0.0; count], density.axes()[0].limit());
@@ -304,7 +304,7 @@ impl ParameterPosterior {
             draws.iter_mut().for_each(|x| *x = x.clamp(-limit, limit));
             return Ok(draws);
         }
-        Ok(small::transposed(&integration::draw(density, survey, table, seed, count)?, count))
+        Ok(small::transposed(&integration::draw(density, &self.integral, seed, count)?, count))
     }
 
     pub fn sample(&self, density: &dyn LogDensity, seed: u64, out: &mut [f64]) -> Result<()> {
@@ -354,5 +354,18 @@ pub fn posterior_mode(
     let Some(best) = find_modes(&declared, hints.collect())?.into_iter().next() else {
         fail!(Convergence, "the posterior mode was not found")
     };
-    Ok(charted.point(&Summit::near(&declared, best, "the posterior mode")?.mode.x))
+    let Summit { mut mode, pole } = Summit::near(&declared, best, "the posterior mode")?;
+    if let Some((axis, upward)) = pole {
+        // A pole at an end of the domain says nothing of where the mass is, so a peak in its midst wins.
+        match Summit::local(&declared, modes[0].clone())? {
+            Some(peak) => mode = peak,
+            None if Summit::settles(&declared, &mode, axis)? => {}
+            None => fail!(
+                Undefined,
+                "the posterior mode does not exist: the density has no peak, and rises without bound as {} for a range of the other parameters. Use u_median",
+                density.axes()[axis].escape(upward)
+            ),
+        }
+    }
+    Ok(charted.point(&mode.x))
 }

@@ -2,18 +2,21 @@
 
 use smallvec::SmallVec;
 
+use super::beyond::continued;
 use super::climb::Mode;
 use super::log_density::{LogDensity, Tilted};
-use super::nested::{Accuracy, quadrature};
+use super::nested::{Accuracy, Purpose, quadrature};
 use super::survey::Survey;
 use super::table::{Expectation, Features, Table};
-use super::tails::Tail;
+use super::tails::{Ending, Tail};
 use super::{laplace, qmc};
 use crate::{Error, Result, fail};
 
 /// The log of a factor that has underflowed. Were it minus infinity, a tilted table would lose the
 /// weights of such nodes, and with them the sign that it stops short of another factor.
 pub const LEAST_FACTOR: f64 = -1000.0;
+
+const WITHOUT_A_MEAN: &str = "Quantiles and the predictive density do not need it; more data or a prior with a lighter tail would give one";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scheme {
@@ -54,10 +57,20 @@ impl Integral {
         scheme: Scheme,
         accuracy: Accuracy,
     ) -> Result<Self> {
+        Self::for_use(density, survey, scheme, accuracy, Purpose::Shared)
+    }
+
+    fn for_use(
+        density: &dyn LogDensity,
+        survey: Survey,
+        scheme: Scheme,
+        accuracy: Accuracy,
+        purpose: Purpose,
+    ) -> Result<Self> {
         // Below this, the rules' own rounding shows.
         let accuracy = Accuracy { tolerance: accuracy.tolerance.max(1e-13), ..accuracy };
         let table = match scheme {
-            Scheme::Quadrature => quadrature(density, &survey, accuracy)?,
+            Scheme::Quadrature => quadrature(density, &survey, accuracy, purpose)?,
             Scheme::Qmc => qmc::qmc(density, &survey, accuracy.tolerance)?,
             Scheme::Laplace => laplace::laplace(density, &survey)?,
         };
@@ -70,9 +83,10 @@ impl Integral {
         })
     }
 
-    /// Quadrature's table for another accuracy, unless it does not converge.
+    /// Quadrature's table for another accuracy, unless it does not converge at a modest cost.
     pub fn retabled(&self, density: &dyn LogDensity, accuracy: Accuracy) -> Result<Option<Table>> {
-        match Self::new(density, self.survey.clone(), Scheme::Quadrature, accuracy) {
+        let purpose = Purpose::Optional(30 * self.table.count() + 300_000);
+        match Self::for_use(density, self.survey.clone(), Scheme::Quadrature, accuracy, purpose) {
             Err(Error::Convergence(_)) => Ok(None),
             integral => Ok(Some(integral?.table)),
         }
@@ -96,31 +110,44 @@ impl Integral {
         log_factor: &Features,
         tightening: f64,
     ) -> Result<Option<(f64, Table)>> {
-        // Room to spare costs quadrature a few nodes, and sampling its square in points.
-        let tightening = if self.scheme == Scheme::Qmc { tightening.min(1.3) } else { tightening };
-        self.tilted_within(density, log_factor, self.tolerance / tightening)
+        let factor =
+            |points: &[f64], out: &mut [f64]| continued(density.axes(), log_factor, points, out);
+        self.tilted_within(density, &factor, self.tightened(tightening))
     }
 
-    fn tilted_within(
+    /// Room to spare costs quadrature a few nodes, and sampling its square in points.
+    pub fn tightened(&self, tightening: f64) -> f64 {
+        self.tolerance / if self.scheme == Scheme::Qmc { tightening.min(1.3) } else { tightening }
+    }
+
+    /// [`Self::tilted`], for a factor that takes points past the limits of the axes as they are.
+    pub fn tilted_within(
         &self,
         density: &dyn LogDensity,
         log_factor: &Features,
         tolerance: f64,
     ) -> Result<Option<(f64, Table)>> {
         let tilted = Tilted { base: density, log_factor };
-        let hints = self
-            .survey
-            .modes
-            .iter()
-            .take(64)
-            .map(|mode| Mode { value: f64::NEG_INFINITY, ..mode.clone() });
-        let Some(survey) = Survey::new(&tilted, hints.collect())? else { return Ok(None) };
-        let accuracy = Accuracy { tolerance, margin: 3.0 };
-        let table = Self::new(&tilted, survey, self.scheme, accuracy)?.table;
-        Ok(Some((
-            table.log_mass - self.table.log_mass,
-            table.untilted(log_factor, self.table.log_mass)?,
-        )))
+        let table = |survey| self.table_for(&tilted, survey, tolerance);
+        self.survey_of(&tilted)?.map(table).transpose()
+    }
+
+    fn survey_of(&self, tilted: &Tilted) -> Result<Option<Survey>> {
+        let hint = |mode: &Mode| Mode { value: f64::NEG_INFINITY, ..mode.clone() };
+        Survey::new(tilted, self.survey.modes.iter().take(64).map(hint).collect())
+    }
+
+    fn table_for(&self, tilted: &Tilted, survey: Survey, tolerance: f64) -> Result<(f64, Table)> {
+        let table = Self::for_use(
+            tilted,
+            survey,
+            self.scheme,
+            Accuracy { tolerance, margin: 3.0 },
+            Purpose::Single,
+        )?
+        .table;
+        let log_mass = self.table.log_mass;
+        Ok((table.log_mass - log_mass, table.untilted(tilted.log_factor, log_mass)?))
     }
 
     /// The value of each function at the main mode, and whether any has no mean.
@@ -197,8 +224,7 @@ impl Integral {
         if let Some((feature, tail)) = diverging {
             fail!(
                 Undefined,
-                "{} does not exist: the tail as {} is too heavy. Quantiles and the predictive density do not need it; \
-                 more data or a prior with a lighter tail would give one",
+                "{} does not exist: the tail as {} is too heavy. {WITHOUT_A_MEAN}",
                 name(feature),
                 density.axes()[tail.axis].escape(tail.upward)
             );
@@ -209,21 +235,29 @@ impl Integral {
             let Some(table) = (if is_served { None } else { finer(attempt)? }) else { break };
             found = table.expectations(&origins, features)?;
         }
-        // Nodes past the limit of an axis sit on it, which is an error for a function that still moves.
+        // Nodes past the end of an axis sit on it, which is an error for a function that still moves.
         for tail in &self.survey.tails {
-            let share = (tail.log_mass_past_limit() - self.table.log_mass).exp();
-            if let [.., a, b] = &tail.probes[..]
-                && share > 1e-16
-            {
-                let mut ends = vec![0.0; 2 * width];
-                features(
-                    &a.x.iter().zip(&b.x).flat_map(|(&a, &b)| [a, b]).collect::<Vec<_>>(),
-                    &mut ends,
-                )?;
-                found
-                    .iter_mut()
-                    .zip(ends.chunks(2))
-                    .for_each(|(found, ends)| found.error += share * (ends[1] - ends[0]).abs());
+            let Some((log_mass, [a, b])) = tail.clamped() else { continue };
+            let share = (log_mass - self.table.log_mass).exp();
+            if share < 1e-16 {
+                continue;
+            }
+            let mut ends = vec![0.0; 2 * width];
+            features(&a.iter().zip(&b).flat_map(|(&a, &b)| [a, b]).collect::<Vec<_>>(), &mut ends)?;
+            for (k, (found, ends)) in found.iter_mut().zip(ends.chunks(2)).enumerate() {
+                let error = share * (ends[1] - ends[0]).abs();
+                found.error += error;
+                // Nodes made for the function would not continue it either.
+                if tail.ending == Ending::Continued
+                    && !self.accepts(&Expectation { error, ..*found })
+                {
+                    fail!(
+                        Convergence,
+                        "{} depends on where {}, further than doubles reach; raise rtol, or use a prior with a lighter tail",
+                        name(k),
+                        density.axes()[tail.axis].escape(tail.upward)
+                    );
+                }
             }
         }
         for attempt in 1.. {
@@ -265,13 +299,31 @@ impl Integral {
             } else {
                 0.15 * 25f64.powi(attempt)
             };
-            let table = match self.tilted_within(density, &envelope, self.tolerance / tightening) {
-                Err(Error::Improper(_)) | Ok(None) => {
-                    fail!(Undefined, "{} does not exist: the tails are too heavy", name(first))
-                }
-                Ok(Some((_, table))) => table,
-                Err(error) => return Err(error.within(name(first))),
+            let log_factor = &|points: &[f64], out: &mut [f64]| {
+                continued(density.axes(), &envelope, points, out)
             };
+            let tilted = Tilted { base: density, log_factor };
+            let survey = match self.survey_of(&tilted) {
+                Err(Error::Improper(_)) => None,
+                outcome => outcome.map_err(|error| error.within(name(first)))?,
+            };
+            // A function that outgrows the density draws the peak out to where it overflows.
+            let mut peak = vec![f64::INFINITY; width];
+            if let Some(survey) = &survey {
+                features(&survey.modes[0].x, &mut peak)?;
+            }
+            let overflowing =
+                failing.iter().find(|&&k| peak[k].abs() > 1e250f64.max(1e10 * origins[k].abs()));
+            let (Some(survey), None) = (survey, overflowing) else {
+                fail!(
+                    Undefined,
+                    "{} does not exist: it grows faster than the posterior's tails fall. {WITHOUT_A_MEAN}",
+                    name(*overflowing.unwrap_or(&first))
+                )
+            };
+            let (_, table) = self
+                .table_for(&tilted, survey, self.tolerance / tightening)
+                .map_err(|error| error.within(name(first)))?;
             let again = table.expectations(&origins, features)?;
             for k in failing {
                 // An estimate from one rule leaps where the function's transform passes through zero.

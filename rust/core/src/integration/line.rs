@@ -28,11 +28,19 @@ pub(super) struct Fit {
 }
 
 /// A node. `value` is the log density, and `kept` whatever else its evaluation produced.
+#[derive(Clone)]
 pub(super) struct Node<T> {
     pub x: f64,
     pub weight: f64,
     pub value: f64,
     pub kept: T,
+}
+
+impl<T: Default> Node<T> {
+    /// One that is still to be evaluated.
+    pub fn at(x: f64, weight: f64) -> Self {
+        Self { x, weight, value: 0.0, kept: T::default() }
+    }
 }
 
 /// The relative error allowed, and the share of the largest term below which the walk may stop.
@@ -141,8 +149,9 @@ impl<T: Default> Trapezoid<T> {
             let around = [peak - 1, peak, peak + 1].map(|i| &rule.nodes[i]);
             let drops = [0, 2].map(|i| around[1].value - around[i].value);
             let off_centre = (rule.first + peak as isize).abs() as f64 * fit.step > KNEE;
-            let beside_wall =
-                drops[0].min(drops[1]) < 1.0 && drops[0].max(drops[1]) > 30.0 && attempt > 1;
+            let (least, most) = (drops[0].min(drops[1]), drops[0].max(drops[1]));
+            let beside_wall = (least < 1.0 && most > 30.0 && attempt > 1)
+                || (least < 3.0 && most.is_infinite() && attempt > 0);
             if attempt == 24
                 || beside_wall
                 || !(off_centre && attempt < 6 || drops[0] + drops[1] > 4.0)
@@ -193,7 +202,7 @@ impl<T: Default> Trapezoid<T> {
         self.nodes.iter().position(|node| node.value == top).unwrap_or(0)
     }
 
-    /// Evaluates the nodes `first`, `first + stride` and so on, as far as they are inside the window.
+    /// [`Self::place`], with the nodes evaluated.
     fn make(
         &self,
         line: &mut impl Line<Kept = T>,
@@ -201,8 +210,19 @@ impl<T: Default> Trapezoid<T> {
         stride: isize,
         count: usize,
     ) -> Result<Vec<Node<T>>> {
+        let mut nodes = self.place(line.window(), first, stride, count);
+        line.evaluate(&mut nodes).map(|()| nodes)
+    }
+
+    /// The nodes `first`, `first + stride` and so on, as far as they are inside the window.
+    fn place(
+        &self,
+        (lowest, highest): (f64, f64),
+        first: isize,
+        stride: isize,
+        count: usize,
+    ) -> Vec<Node<T>> {
         let Fit { centre, width, step } = self.fit;
-        let (lowest, highest) = line.window();
         let (mut growth, ratio) =
             ((first as f64 * step / KNEE).exp(), (stride as f64 * step / KNEE).exp());
         let (mut decay, inverse_ratio) = (growth.recip(), ratio.recip());
@@ -212,20 +232,14 @@ impl<T: Default> Trapezoid<T> {
                 None => (0.5 * KNEE * (growth - decay), 0.5 * (growth + decay)),
             };
             (growth, decay) = (growth * ratio, decay * inverse_ratio);
-            Node {
-                x: centre + width * offset,
-                weight: width * step * stretch,
-                value: 0.0,
-                kept: T::default(),
-            }
+            Node::at(centre + width * offset, width * step * stretch)
         };
         let mut nodes: Vec<Node<T>> = (0..count).map(node).collect();
         let inside = |node: &Node<T>| (lowest..=highest).contains(&node.x);
         if self.period.is_none() && !nodes.first().into_iter().chain(nodes.last()).all(inside) {
             nodes.retain(inside);
         }
-        line.evaluate(&mut nodes)?;
-        Ok(nodes)
+        nodes
     }
 
     /// Extends each end until it is negligible and falling. Returns the index of the highest node
@@ -283,21 +297,24 @@ impl<T: Default> Trapezoid<T> {
                 break;
             }
             let length = if block == 1 { 1 } else { (count / 4).next_multiple_of(block).min(64) };
-            let open = [0, 1].map(|side| wanted[side] && !blocked[side]);
-            for side in (0..2).filter(|&side| open[side]) {
-                let next =
-                    if side == 0 { self.first - 1 } else { self.first + self.nodes.len() as isize };
-                let more = self.make(line, next, if side == 0 { -1 } else { 1 }, length)?;
+            // Both ends grow in one call, which a line may share between threads.
+            let mut grow = |side: usize, next: isize, stride: isize| {
+                let length = if wanted[side] && !blocked[side] { length } else { return vec![] };
+                let more = self.place((lowest, highest), next, stride, length);
                 blocked[side] = more.len() < length;
-                for node in more {
-                    if side == 0 {
-                        (self.first, peak) = (self.first - 1, peak + 1);
-                    }
-                    let at = side * self.nodes.len();
-                    if node.value > top {
-                        (top, cut, peak) = (node.value, f64::NAN, at);
-                    }
-                    self.nodes.insert(at, node);
+                more
+            };
+            let mut more = grow(0, self.first - 1, -1);
+            let below = more.len();
+            more.append(&mut grow(1, self.first + count as isize, 1));
+            line.evaluate(&mut more)?;
+            more[..below].reverse();
+            self.nodes.extend(more.drain(below..));
+            self.nodes.splice(..0, more);
+            (self.first, peak) = (self.first - below as isize, peak + below);
+            for at in (0..below).chain(below + count..self.nodes.len()) {
+                if self.nodes[at].value > top {
+                    (top, cut, peak) = (self.nodes[at].value, f64::NAN, at);
                 }
             }
         }
@@ -349,11 +366,15 @@ impl<T: Default> Trapezoid<T> {
         if self.error > allowed {
             self.noise = line.noise(&self.nodes[self.peak()], self.fit.width)?;
         }
+        let mut before = self.error;
         for halving in 0.. {
             if self.error <= allowed.max(NOISE_SHOWN * self.noise) {
                 break;
             }
-            if halving == halvings || self.nodes.len() > MOST_NODES {
+            // An error that falls exponentially earns two more, which cost less than starting again.
+            let is_falling = halving < halvings + 2 && self.error < 0.02 * before;
+            before = self.error;
+            if (halving >= halvings && !is_falling) || self.nodes.len() > MOST_NODES {
                 self.outcome = Outcome::Unresolved;
                 break;
             }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::beyond::{STRIDE, continued};
 use super::table::Features;
 use crate::Result;
 
@@ -70,12 +71,32 @@ pub trait LogDensity: Sync {
     /// NaN means that rounding has destroyed it.
     fn evaluate(&self, points: &[f64], out: &mut [f64]) -> Result<()>;
 
+    /// Whether it is a power law that falls towards the limit of an axis, on which `x` lies.
+    fn continues(&self, x: &[f64], axis: usize) -> Result<bool> {
+        let mut points: Vec<f64> = x.iter().flat_map(|&x| [x; 3]).collect();
+        (1..3).for_each(|k| points[3 * axis + k] -= (STRIDE * k as f64).copysign(x[axis]));
+        let mut values = [0.0; 3];
+        self.evaluate(&points, &mut values)?;
+        let [end, near, far] = values;
+        Ok((end - 2.0 * near + far).abs() < 1e-9 * (near - end))
+    }
+
+    /// [`Self::evaluate`], for points that may lie past a limit where it [`Self::continues`].
+    fn evaluate_beyond(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
+        continued(self.axes(), &|points, out| self.evaluate(points, out), points, out)
+    }
+
     /// Whether it may have kinks or jumps, which rules out extrapolating an error estimate.
     fn has_breaks(&self) -> bool;
 
     /// Whether each point costs far more than a call does, so that none is tried on the off chance.
     fn is_costly(&self) -> bool {
         false
+    }
+
+    /// The instructions that one point takes, if that is known.
+    fn cost(&self) -> usize {
+        0
     }
 
     fn dim(&self) -> usize {
@@ -128,10 +149,21 @@ impl<F: Fn(&[f64], &mut [f64]) -> Result<()> + Sync> LogDensity for LogFunction<
     }
 }
 
-/// A density times a factor, whose logarithm `log_factor` writes.
+/// A density times a factor, whose logarithm `log_factor` writes, past the limits of the axes too.
 pub struct Tilted<'a> {
     pub base: &'a dyn LogDensity,
     pub log_factor: &'a Features<'a>,
+}
+
+impl Tilted<'_> {
+    fn add_factor(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
+        let mut factors = vec![0.0; out.len()];
+        (self.log_factor)(points, &mut factors)?;
+        for (value, factor) in out.iter_mut().zip(factors) {
+            *value += if *value == f64::NEG_INFINITY { 0.0 } else { factor };
+        }
+        Ok(())
+    }
 }
 
 impl LogDensity for Tilted<'_> {
@@ -140,13 +172,17 @@ impl LogDensity for Tilted<'_> {
     }
 
     fn evaluate(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
-        let mut factors = vec![0.0; out.len()];
-        (self.log_factor)(points, &mut factors)?;
         self.base.evaluate(points, out)?;
-        for (value, factor) in out.iter_mut().zip(factors) {
-            *value += if *value == f64::NEG_INFINITY { 0.0 } else { factor };
-        }
-        Ok(())
+        self.add_factor(points, out)
+    }
+
+    fn continues(&self, x: &[f64], axis: usize) -> Result<bool> {
+        self.base.continues(x, axis)
+    }
+
+    fn evaluate_beyond(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
+        self.base.evaluate_beyond(points, out)?;
+        self.add_factor(points, out)
     }
 
     fn has_breaks(&self) -> bool {
@@ -155,5 +191,9 @@ impl LogDensity for Tilted<'_> {
 
     fn is_costly(&self) -> bool {
         self.base.is_costly()
+    }
+
+    fn cost(&self) -> usize {
+        self.base.cost()
     }
 }

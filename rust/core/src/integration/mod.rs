@@ -3,6 +3,7 @@
 //! A [`Survey`] finds the modes and follows the tails. A rule then turns it into a [`Table`] of
 //! weighted nodes, which can estimate its own error for any further integrand.
 
+mod beyond;
 mod climb;
 mod design;
 mod integral;
@@ -13,23 +14,27 @@ mod log_density;
 mod nested;
 mod noise;
 mod panel;
+mod pole;
 mod proposal;
 mod qmc;
 mod ridge;
 mod rule;
 mod sampling;
 mod summit;
+mod surrogate;
 mod survey;
 mod table;
 mod tabulated;
 mod tails;
 
+pub use beyond::{Beyond, continued};
 pub use climb::{Climb, Mode};
 pub use design::{axis_grid, local_peaks, spread_points};
 pub use integral::{Integral, LEAST_FACTOR, Scheme};
 pub use interpolation::{Pointwise, Within, interpolate};
 pub use log_density::{Axis, LogDensity, LogFunction, Scale, Tilted};
-pub use nested::{Accuracy, MAX_QUADRATURE_DIM, marginal, quadrature};
+pub use nested::{Accuracy, MAX_QUADRATURE_DIM, marginal};
+pub use qmc::Generated;
 pub use sampling::draw;
 pub use summit::Summit;
 pub use survey::{Survey, find_modes};

@@ -5,10 +5,13 @@
 
 mod nest;
 mod peak;
+mod pilot;
 mod slice;
 
+use super::beyond::Beyond;
 use super::log_density::{LogDensity, Scale};
 use super::rule::Rule;
+use super::surrogate::Surrogate;
 use super::survey::Survey;
 use super::table::{Group, Nodes, Table};
 use super::tabulated::Tabulated;
@@ -18,6 +21,8 @@ use peak::Peak;
 use slice::{Integrated, Slice};
 
 pub const MAX_QUADRATURE_DIM: usize = 4;
+/// The largest share of an integral that rounding may hide, in a tail that has settled to a power law.
+const MOST_HIDDEN: f64 = 1e-5;
 
 /// What a quadrature must achieve.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +32,32 @@ pub struct Accuracy {
     /// How much further than the tolerance needs, in logarithms, the nodes reach into the tails.
     /// A margin lets the table serve integrands that lie off to one side.
     pub margin: f64,
+}
+
+/// What a table is for, which decides what a hard integral may cost.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    /// It keeps room for other integrands, whatever that costs.
+    Shared,
+    /// The same, but it is given up after this many evaluations.
+    Optional(usize),
+    /// It needs no such room.
+    Single,
+}
+
+impl Accuracy {
+    /// The share of the largest term at which the heaviest line stops.
+    fn log_cut(self) -> f64 {
+        self.tolerance.ln() - 7.0 - self.margin
+    }
+
+    fn surrogate<'a>(
+        self,
+        density: &'a dyn LogDensity,
+        survey: &'a Survey,
+    ) -> Result<Option<Surrogate<'a>>> {
+        Surrogate::of(density, survey, self.tolerance, 3.0 - self.log_cut())
+    }
 }
 
 /// The axes from the outermost in. Those that tend to give a normal conditional go inside.
@@ -48,19 +79,34 @@ fn seeds(survey: &Survey, order: &[usize]) -> Vec<Peak> {
 }
 
 /// Integrates a density of up to [`MAX_QUADRATURE_DIM`] axes.
-pub fn quadrature(density: &dyn LogDensity, survey: &Survey, accuracy: Accuracy) -> Result<Table> {
-    let order = nesting(density, None);
+pub(super) fn quadrature(
+    density: &dyn LogDensity,
+    survey: &Survey,
+    accuracy: Accuracy,
+    purpose: Purpose,
+) -> Result<Table> {
+    let (order, surrogate) = (nesting(density, None), accuracy.surrogate(density, survey)?);
+    let density = surrogate.as_ref().map_or(density, |surrogate| surrogate);
     let tolerance = accuracy.tolerance.max(survey.floor);
-    let mut nest = Nest::new(density, &order, accuracy, survey);
-    let whole = Slice::outermost(&mut nest, &seeds(survey, &order)).integrate()?;
-    let beyond =
-        survey.tails.iter().map(|tail| (tail, (tail.log_mass_in_doubt() - whole.log_mass).exp()));
-    if let Some((tail, share)) = beyond.into_iter().find(|(_, share)| *share > tolerance) {
-        fail!(
-            Convergence,
-            "a share of {share:.0e} of the posterior lies so far out, as {}, that doubles cannot follow its density; use a prior with a lighter tail",
-            density.axes()[tail.axis].escape(tail.upward)
-        );
+    let mut nest = Nest { purpose, ..Nest::new(density, &order, accuracy, survey) };
+    let mut seeds = seeds(survey, &order);
+    if let [seed] = &mut seeds[..]
+        && order.len() > 2
+    {
+        seed.fits[0].step = pilot::step(&nest, seed)?;
+    }
+    let whole = Slice::outermost(&mut nest, &seeds).integrate()?;
+    for tail in &survey.tails {
+        let share = (tail.log_mass_in_doubt() - whole.log_mass).exp();
+        if share
+            > if tail.is_anchored(&survey.tails) { MOST_HIDDEN.max(tolerance) } else { tolerance }
+        {
+            fail!(
+                Convergence,
+                "a share of {share:.0e} of the posterior lies so far out, as {}, that doubles cannot follow its density; use a prior with a lighter tail",
+                density.axes()[tail.axis].escape(tail.upward)
+            );
+        }
     }
     if !(whole.error <= tolerance && whole.log_mass.is_finite()) {
         fail!(
@@ -70,36 +116,36 @@ pub fn quadrature(density: &dyn LogDensity, survey: &Survey, accuracy: Accuracy)
         );
     }
 
+    let sentinels: Vec<_> = survey.sentinels(whole.log_mass + accuracy.log_cut() - 1.0).collect();
+    let (start, count) = (whole.count, whole.count + sentinels.len());
     let mut flat = Flattened {
         order: &order,
-        columns: order.iter().map(|_| Vec::with_capacity(nest.evaluations + 32)).collect(),
-        log_weights: Vec::with_capacity(nest.evaluations + 32),
+        points: vec![0.0; order.len() * count],
+        log_weights: Vec::with_capacity(count),
         levels: vec![Vec::new(); order.len()],
         items: vec![0; order.len()],
     };
     flat.add(&whole, &mut [0.0; MAX_QUADRATURE_DIM], 0, -whole.log_mass, 0);
-    let start = flat.log_weights.len();
-    for (x, log_mass) in survey.sentinels(whole.log_mass + nest.log_cut() - 1.0) {
-        flat.columns.iter_mut().zip(x).for_each(|(column, &x)| column.push(x));
-        flat.log_weights.push(log_mass - whole.log_mass);
+    let Flattened { mut points, mut log_weights, mut levels, .. } = flat;
+    for (x, log_mass) in sentinels {
+        points.chunks_mut(count).zip(x).for_each(|(column, &x)| column[log_weights.len()] = x);
+        log_weights.push(log_mass - whole.log_mass);
     }
-    flat.levels.reverse();
-    if flat.log_weights.len() > start {
-        flat.levels[0].push(Group {
-            rule: Rule::Sentinels,
-            items: start..flat.log_weights.len(),
-            parent: 0,
-        });
+    levels.reverse();
+    if count > start {
+        levels[0].push(Group { rule: Rule::Sentinels, items: start..count, parent: 0 });
     }
-    let nodes = Nodes::Stored(flat.columns.concat());
-    Ok(Table::new(
-        nodes,
-        flat.log_weights,
-        flat.levels,
-        survey.modes[0].x.clone(),
-        whole.log_mass,
-        whole.error.max(survey.floor),
-    ))
+    let mut unclamped = None;
+    if nest.is_continued
+        && let Some(beyond) = Beyond::of(density.axes(), &points)
+    {
+        unclamped = Some((density.axes().to_vec(), std::mem::replace(&mut points, beyond.clamped)));
+    }
+    let (centre, error) = (survey.modes[0].x.clone(), whole.error.max(survey.floor));
+    let nodes = Nodes::Stored(points);
+    let mut table = Table::new(nodes, log_weights, levels, centre, whole.log_mass, error);
+    table.beyond = unclamped;
+    Ok(table)
 }
 
 /// The distribution of one coordinate, with each tail accurate down to a mass of `least_tail`.
@@ -113,18 +159,19 @@ pub fn marginal(
     least_tail: f64,
 ) -> Result<Tabulated> {
     let order = nesting(density, Some(axis));
-    let mut nest =
-        Nest::new(density, &order, Accuracy { tolerance, margin: -least_tail.ln() - 2.0 }, survey);
+    let accuracy = Accuracy { tolerance, margin: -least_tail.ln() - 2.0 };
+    let surrogate = accuracy.surrogate(density, survey)?;
+    let density = surrogate.as_ref().map_or(density, |surrogate| surrogate);
+    let mut nest = Nest::new(density, &order, accuracy, survey);
     let tolerance = tolerance.max(4.0 * survey.floor);
-    let refined = Slice::outermost(&mut nest, &seeds(survey, &order))
-        .tabulate(centre, tolerance, least_tail)?;
-    Tabulated::from_panels(&refined, tolerance)
+    Slice::outermost(&mut nest, &seeds(survey, &order)).tabulate(centre, tolerance, least_tail)
 }
 
 /// The tree of lines, laid out for a [`Table`].
 struct Flattened<'a> {
     order: &'a [usize],
-    columns: Vec<Vec<f64>>,
+    /// One axis after another.
+    points: Vec<f64>,
     log_weights: Vec<f64>,
     levels: Vec<Vec<Group>>,
     /// Nodes so far at each level.
@@ -162,10 +209,12 @@ impl Flattened<'_> {
                 }
                 continue;
             }
-            (0..level).for_each(|outer| {
-                self.columns[self.order[outer]].resize(self.items[level], x[outer])
-            });
-            self.columns[self.order[level]].extend(part.nodes.iter().map(|node| node.x));
+            let count = self.points.len() / self.order.len();
+            for (outer, &axis) in self.order[..level].iter().enumerate() {
+                self.points[axis * count..][start..self.items[level]].fill(x[outer]);
+            }
+            let own = &mut self.points[self.order[level] * count + start..];
+            own.iter_mut().zip(&part.nodes).for_each(|(x, node)| *x = node.x);
             self.log_weights.extend(part.nodes.iter().map(|node| node.weight));
             crate::numerics::elementary::ln_each(&mut self.log_weights[start..]);
             self.log_weights[start..]

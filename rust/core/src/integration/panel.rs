@@ -114,6 +114,8 @@ pub(super) struct Goal {
     /// That mass counts as at least this share of the whole. One asks only for the total.
     pub least_share: f64,
     pub most_panels: usize,
+    /// The tolerance grows by this factor once a quarter of those are used.
+    pub slack: f64,
 }
 
 /// Panels in order, with the log of their mass and its relative error.
@@ -162,7 +164,8 @@ pub(super) fn refine<T>(
             .zip(&panels)
             .filter(|(_, panel)| divisible(panel))
             .fold(0.0, |worst: f64, (error, _)| worst.max(*error));
-        if error <= goal.tolerance
+        let slack = if 4 * panels.len() > goal.most_panels { goal.slack } else { 1.0 };
+        if error <= slack * goal.tolerance
             || panels.len() >= goal.most_panels
             || worst <= 1e-3 * goal.tolerance / panels.len() as f64
         {

@@ -25,6 +25,10 @@ const REACH: f64 = 5.0;
 const KNOT_STEP: f64 = 2.0 * REACH / (KNOTS - 1) as f64;
 
 impl Warp {
+    fn identity() -> Self {
+        Self { knots: std::array::from_fn(|k| k as f64 * KNOT_STEP - REACH) }
+    }
+
     /// Matches quantiles with a slice, given its log density at increasing positions.
     fn fitted(positions: &[f64], mut values: Vec<f64>) -> Self {
         // Only the peak in the middle counts, and a floor under it keeps walls from cutting the map.
@@ -60,13 +64,7 @@ impl Warp {
         };
         let knots: [f64; KNOTS] = std::array::from_fn(knot);
         let increases = knots.windows(2).all(|pair| pair[1] > pair[0]);
-        Self {
-            knots: if increases {
-                knots
-            } else {
-                std::array::from_fn(|k| k as f64 * KNOT_STEP - REACH)
-            },
-        }
+        if increases { Self { knots } } else { Self::identity() }
     }
 
     /// Replaces each t by its image, and multiplies its stretch by the slope there.
@@ -87,11 +85,22 @@ impl Warp {
         });
     }
 
-    /// The t with this image, and the slope there.
-    fn backward(&self, s: f64) -> (f64, f64) {
-        let k = self.knots.partition_point(|&knot| knot <= s).clamp(1, KNOTS - 1) - 1;
-        let slope = (self.knots[k + 1] - self.knots[k]) / KNOT_STEP;
-        (k as f64 * KNOT_STEP - REACH + (s - self.knots[k]) / slope, slope)
+    /// Replaces each image by its t, and multiplies its stretch by the slope there.
+    fn backward(&self, values: &mut [f64], stretch: &mut [f64]) {
+        // Bisections in step, so that none waits for its own loads.
+        for (values, stretch) in values.chunks_mut(LANES).zip(stretch.chunks_mut(LANES)) {
+            let mut pieces = [0; LANES];
+            for half in [40, 20, 10, 5, 2, 1, 1] {
+                for (k, s) in pieces.iter_mut().zip(&*values) {
+                    *k += half * usize::from(self.knots[(*k + half).min(KNOTS - 1)] <= *s);
+                }
+            }
+            for ((s, stretch), k) in values.iter_mut().zip(stretch).zip(pieces) {
+                let slope = (self.knots[k + 1] - self.knots[k]) * KNOT_STEP.recip();
+                *s = k as f64 * KNOT_STEP - REACH + (*s - self.knots[k]) / slope;
+                *stretch *= slope;
+            }
+        }
     }
 }
 
@@ -103,27 +112,40 @@ struct Affine {
 }
 
 impl Affine {
-    /// Applies the map in place, or its inverse to points from which the centre is already taken.
-    fn apply(&self, points: &mut [f64], inverse: bool) {
+    /// Applies the map in place.
+    fn apply(&self, points: &mut [f64]) {
+        const ROWS: usize = 4;
         let (dim, count) = (self.centre.len(), points.len() / self.centre.len());
         vectorized!(simd => {
-            // Two vectors of points at a time, so that each entry of L is loaded once for both.
-            let mut known = vec![[V::splat(simd, 0.0); 2]; dim];
-            for first in (0..count).step_by(2 * LANES) {
-                for k in 0..dim {
-                    let (column, row) = (&mut points[k * count..][..count], &self.lower[k * dim..][..=k]);
-                    let mut sums = [V::splat(simd, 0.0); 2];
-                    for (known, &entry) in known.iter().zip(&row[..k]) {
-                        sums = [known[0].mul_add(entry, sums[0]), known[1].mul_add(entry, sums[1])];
+            let mut known = vec![V::splat(simd, 0.0); dim];
+            for first in (0..count).step_by(LANES) {
+                for (known, column) in known.iter_mut().zip(points.chunks(count)) {
+                    *known = load(simd, &column[first..], 0.0);
+                }
+                // Several rows at a time, so that no sum waits for its own last term.
+                for top in (0..dim).step_by(ROWS) {
+                    let end = dim.min(top + ROWS);
+                    let row = |k: usize| &self.lower[(top + k).min(dim - 1) * dim..][..end];
+                    let (rows, mut sums) = ([row(0), row(1), row(2), row(3)], [V::splat(simd, 0.0); ROWS]);
+                    for (j, known) in known[..end].iter().enumerate() {
+                        for k in 0..ROWS {
+                            sums[k] = known.mul_add(rows[k][j], sums[k]);
+                        }
                     }
-                    for (half, lanes) in column[first..].chunks_mut(LANES).take(2).enumerate() {
-                        let (own, earlier) = (load(simd, lanes, 0.0), sums[half]);
-                        known[k][half] = if inverse { (own - earlier) / row[k] } else { own };
-                        store(if inverse { known[k][half] } else { own.mul_add(row[k], earlier) + self.centre[k] }, lanes);
+                    for (k, sum) in (top..end).zip(sums) {
+                        store(sum + self.centre[k], &mut points[k * count + first..(k + 1) * count]);
                     }
                 }
             }
         });
+    }
+
+    /// Applies its inverse, to points from which the centre is already taken.
+    fn undo(&self, points: &mut [f64]) {
+        let dim = self.centre.len();
+        let mut columns: Vec<f64> = (0..dim * dim).map(|k| f64::from(k % (dim + 1) == 0)).collect();
+        columns.chunks_mut(dim).for_each(|column| small::solve_lower(&self.lower, column));
+        Self { centre: vec![0.0; dim], lower: small::transposed(&columns, dim) }.apply(points);
     }
 
     fn ln_determinant(&self) -> f64 {
@@ -167,6 +189,15 @@ impl Component {
         Ok(Self { frame, warps, shape: Affine { centre: vec![0.0; dim], lower: identity }, dof })
     }
 
+    /// The t distribution that has the curvature of this one's mode, for tails that no warp tames.
+    pub fn plain(&self, dof: f64) -> Self {
+        let dim = self.warps.len();
+        let scale = (1.0 + dim as f64 / dof).sqrt();
+        let lower = (0..dim * dim).map(|k| scale * f64::from(k % (dim + 1) == 0)).collect();
+        let shape = Affine { centre: vec![0.0; dim], lower };
+        Self { frame: self.frame.clone(), warps: vec![Warp::identity(); dim], shape, dof }
+    }
+
     /// Turns uniform points into draws in place. A further last column drives the radius, and
     /// becomes a log weight: minus infinity for a draw that must not count. If there is a place for
     /// their log densities, they are found on the way.
@@ -199,7 +230,7 @@ impl Component {
         if let Some(out) = &mut log_density {
             self.standard_log_density(points, out);
         }
-        self.shape.apply(points, false);
+        self.shape.apply(points);
         let mut stretch = vec![1.0; count];
         for (column, warp) in points.chunks_mut(count).zip(&self.warps) {
             warp.forward(column, &mut stretch);
@@ -208,7 +239,7 @@ impl Component {
             ln_each(&mut stretch);
             out.iter_mut().zip(stretch).for_each(|(out, stretch)| *out -= stretch);
         }
-        self.frame.apply(points, false);
+        self.frame.apply(points);
         for (k, column) in points.chunks_mut(count).enumerate() {
             let (lowest, highest) = reach(&axes[k], self.frame.centre[k]);
             if column.iter().fold(true, |inside, &x| inside & (lowest <= x) & (x < highest)) {
@@ -228,13 +259,10 @@ impl Component {
         for (k, column) in t.chunks_mut(count).enumerate() {
             column.iter_mut().for_each(|x| *x = axes[k].offset(self.frame.centre[k], *x));
         }
-        self.frame.apply(&mut t, true);
+        self.frame.undo(&mut t);
         let mut stretch = vec![1.0; count];
         for (column, warp) in t.chunks_mut(count).zip(&self.warps) {
-            for (s, stretch) in column.iter_mut().zip(&mut stretch) {
-                let (own, slope) = warp.backward(*s);
-                (*s, *stretch) = (own, *stretch * slope);
-            }
+            warp.backward(column, &mut stretch);
         }
         ln_each(&mut stretch);
         (t, stretch)
@@ -245,7 +273,7 @@ impl Component {
         t.chunks_mut(count)
             .zip(&self.shape.centre)
             .for_each(|(column, centre)| column.iter_mut().for_each(|t| *t -= centre));
-        self.shape.apply(t, true);
+        self.shape.undo(t);
     }
 
     pub fn log_density(&self, axes: &[Axis], points: &[f64], out: &mut [f64]) {

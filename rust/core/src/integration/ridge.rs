@@ -36,7 +36,7 @@ pub(super) struct Ridge<'a> {
 }
 
 impl Ridge<'_> {
-    fn is_linear(&self) -> bool {
+    pub fn is_linear(&self) -> bool {
         self.density.axes()[self.axis].scale == Scale::Linear
     }
 

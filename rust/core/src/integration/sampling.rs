@@ -1,11 +1,16 @@
 //! Independent draws from a table.
 //!
+//! Many draws come by rejection, where a proposal fits. Otherwise they start from the nodes.
 //! Nodes picked by weight already have the right distribution, to the table's accuracy, for any
 //! smooth function. Each then takes its own few Metropolis steps. Those keep the density invariant,
 //! and they move the draw off the grid.
 
+mod rejection;
+
+use rejection::Envelope;
+
+use super::integral::Integral;
 use super::log_density::{LogDensity, usable};
-use super::survey::Survey;
 use super::table::Table;
 use crate::numerics::elementary::ln_each;
 use crate::numerics::simd::*;
@@ -18,12 +23,15 @@ const STEPS: usize = 24;
 /// `count` draws, one after another.
 pub fn draw(
     density: &dyn LogDensity,
-    survey: &Survey,
-    table: &Table,
+    integral: &Integral,
     seed: u64,
     count: usize,
 ) -> Result<Vec<f64>> {
-    let dim = table.dim();
+    let (Integral { survey, table, .. }, dim) = (integral, density.dim());
+    if let Some(envelope) = Envelope::of(density, integral, count)? {
+        let mut draws = vec![0.0; count * dim];
+        return envelope.draw(seed, &mut draws).map(|()| draws);
+    }
     let mut draws = pick(table, seed, count)?;
     threads::for_each(draws.chunks_mut(BLOCK * dim).zip(1..), |(draws, block)| {
         let mut rng = random::stream(seed, block);

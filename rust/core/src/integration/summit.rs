@@ -1,7 +1,7 @@
 //! The highest point of a density, which may lie at the end of an axis or not exist.
 
 use super::climb::{Climb, Mode};
-use super::log_density::{LogDensity, Scale, usable, values_at};
+use super::log_density::{Axis, LogDensity, Scale, usable, values_at};
 use super::nested::MAX_QUADRATURE_DIM;
 use super::noise::noise;
 use crate::{Result, fail};
@@ -49,11 +49,19 @@ fn profile(density: &dyn LogDensity, from: &Mode, axis: usize, position: f64) ->
     Ok(climb.run(density, start)?.map_or(values[best], |top| top.value))
 }
 
-impl Summit {
-    /// Refines a rough mode. `what` names the estimate, for the error if the density keeps its
-    /// height all the way to an infinite end.
-    pub fn near(density: &dyn LogDensity, rough: Mode, what: &str) -> Result<Self> {
-        let (axes, dim) = (density.axes(), density.dim());
+/// The end of a careful climb.
+struct Top {
+    mode: Mode,
+    rounding: f64,
+    /// The values a short step away, on both sides along each step of the basis.
+    sides: Vec<f64>,
+    /// Whether those fall as the basis says they should.
+    is_curved: bool,
+}
+
+impl Top {
+    fn near(density: &dyn LogDensity, rough: Mode) -> Result<Self> {
+        let dim = density.dim();
         let coarse = Climb { step: 0.01, precision: 1e-3, ..Climb::default() };
         let mut mode = coarse.run(density, rough.clone())?.unwrap_or(rough);
         let rounding = noise(
@@ -71,16 +79,54 @@ impl Summit {
             mode.x[k] + [step, -step][i % 2] * mode.basis[i / 2 * dim + k]
         })?;
         let expected = 0.5 * step * step;
-        let wide = (0..dim).any(|k| {
-            mode.spread(k) > 0.3 * axes[k].widest()
-                || (axes[k].scale == Scale::Linear && mode.spread(k) > 10.0 * mode.x[k].abs())
-        });
         let is_curved =
             sides.iter().all(|side| (0.3..3.0).contains(&((mode.value - side) / expected)));
-        if is_curved && !wide {
-            return Ok(Self { mode, pole: None });
-        }
+        Ok(Self { mode, rounding, sides, is_curved })
+    }
 
+    /// Whether it is curved, and narrower than this share of the widest that a peak can be.
+    fn is_peak(&self, axes: &[Axis], share: f64) -> bool {
+        let is_wide = |(k, axis): (usize, &Axis)| {
+            self.mode.spread(k) > share * axis.widest()
+                || (axis.scale == Scale::Linear
+                    && self.mode.spread(k) > 10.0 * self.mode.x[k].abs())
+        };
+        self.is_curved && !axes.iter().enumerate().any(is_wide)
+    }
+}
+
+impl Summit {
+    /// The peak inside the domain to which a rough mode leads, however high the density is elsewhere.
+    pub fn local(density: &dyn LogDensity, rough: Mode) -> Result<Option<Mode>> {
+        let top = Top::near(density, rough)?;
+        Ok(top.is_peak(density.axes(), 1.5).then_some(top.mode))
+    }
+
+    /// Whether the best values of the finite coordinates stop moving on the way to a pole on this axis.
+    pub fn settles(density: &dyn LogDensity, pole: &Mode, axis: usize) -> Result<bool> {
+        let is_free = |k: &usize| pole.x[*k].is_finite();
+        let (dim, free) = (pole.x.len(), (0..pole.x.len()).filter(is_free).collect::<Vec<_>>());
+        let crest = |reach: f64| {
+            let place = |&x: &f64| if x.is_finite() { x } else { FAR_OUT.copysign(x) };
+            let mut start = Mode::guess(density.axes(), pole.x.iter().map(place).collect());
+            start.x[axis] *= reach;
+            start.basis =
+                free.iter().flat_map(|k| &start.basis[k * dim..][..dim]).copied().collect();
+            if free.is_empty() { Ok(None) } else { Climb::default().run(density, start) }
+        };
+        Ok(crest(0.7)?.zip(crest(1.4)?).is_none_or(|(near, far)| {
+            free.iter().all(|&k| (near.x[k] - far.x[k]).abs() < 0.3 * near.spread(k))
+        }))
+    }
+
+    /// Refines a rough mode. `what` names the estimate, for the error if the density keeps its
+    /// height all the way to an infinite end.
+    pub fn near(density: &dyn LogDensity, rough: Mode, what: &str) -> Result<Self> {
+        let (axes, dim, top) = (density.axes(), density.dim(), Top::near(density, rough)?);
+        if top.is_peak(axes, 0.3) {
+            return Ok(Self { mode: top.mode, pole: None });
+        }
+        let Top { mut mode, rounding, sides, is_curved } = top;
         let level = mode.value - 1e-11 - 30.0 * rounding.min(1e-9 * mode.value.abs().max(1.0));
         let (mut ends, mut pole) = (Vec::new(), None);
         for (k, axis) in axes.iter().enumerate() {

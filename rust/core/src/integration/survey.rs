@@ -6,6 +6,7 @@ use super::line::vertex;
 use super::log_density::{LogDensity, Scale, usable, values_at};
 use super::nested::MAX_QUADRATURE_DIM;
 use super::noise::noise;
+use super::pole::off_wall;
 use super::tails::Tail;
 use crate::{Result, fail};
 
@@ -112,6 +113,15 @@ impl<'a> Search<'a> {
             }
             if mode.value == f64::NEG_INFINITY {
                 return Ok(());
+            }
+            if let Some(inside) = off_wall(self.density, &mode)? {
+                let covers = |known: &Mode| {
+                    known.value > inside.value - 3.0 && inside.distance(axes, &known.x) < 8.0
+                };
+                if self.modes.iter().any(covers) {
+                    return Ok(());
+                }
+                mode = inside;
             }
             if self.modes.iter().any(|known| is_near(known, &mode.x) && mode.value <= known.value) {
                 return Ok(());

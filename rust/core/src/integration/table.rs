@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 pub use reweighting::{Tilt, Tilts};
 
+use super::log_density::Axis;
 use super::qmc::Generated;
 use super::rule::{Reduced, Rule};
 use crate::numerics::elementary::exp_shifted;
@@ -36,6 +37,8 @@ pub(super) struct Group {
 #[derive(Clone)]
 pub struct Table {
     nodes: Nodes,
+    /// The axes and the nodes' true coordinates, if some lie past a limit. In `nodes` they sit on it.
+    pub(super) beyond: Option<(Vec<Axis>, Vec<f64>)>,
     /// The weights sum to one.
     log_weights: Vec<f64>,
     /// The groups of nodes, then the groups of their sums, and so on.
@@ -108,7 +111,7 @@ impl Table {
                 _ => runs.push(index..index + 1),
             }
         }
-        Self { nodes, log_weights, levels, runs, centre, log_mass, error }
+        Self { nodes, beyond: None, log_weights, levels, runs, centre, log_mass, error }
     }
 
     pub fn count(&self) -> usize {
@@ -117,6 +120,13 @@ impl Table {
 
     pub fn dim(&self) -> usize {
         self.centre.len()
+    }
+
+    /// This table with its true coordinates, if some lie past a limit, for functions that are
+    /// [`super::continued`] there.
+    pub fn unclamped(&self) -> Option<Self> {
+        let nodes = Nodes::Stored(self.beyond.as_ref()?.1.clone());
+        Some(Self { nodes, beyond: None, ..self.clone() })
     }
 
     fn items(&self, run: &Range<usize>) -> Range<usize> {
@@ -155,7 +165,7 @@ impl Table {
 
     /// Divides the weights by a factor, so that a table made for a tilted density serves the plain one.
     pub fn untilted(mut self, log_factor: &Features, log_mass: f64) -> Result<Self> {
-        let shifts = self.map_runs(|points, weights| {
+        let shifts = self.unclamped().as_ref().unwrap_or(&self).map_runs(|points, weights| {
             let mut factors = vec![0.0; weights.len()];
             log_factor(points, &mut factors).map(|()| factors)
         })?;

@@ -3,13 +3,18 @@
 //! At each distance along an axis the other coordinates are climbed, and Laplace's method gives the
 //! marginal density. Against the logarithm of the quantity, a power law is then a straight line.
 
-use super::climb::{Indices, Mode};
+use super::beyond::STRIDE;
+use super::climb::{Indices, Mode, Numbers};
 use super::log_density::{Axis, LogDensity, Scale, values_at};
 use super::ridge::{Probe, Ridge, last_slope};
 use crate::Result;
 
 /// How far below the peak, in logarithms, a density underflows.
 const UNDERFLOW: f64 = 745.0;
+
+/// Where a power law is anchored, as a share of the way to where rounding spoils it. Rounding and the
+/// departure from the law are both small there.
+const ANCHOR: f64 = 0.7;
 
 /// One end of one axis.
 #[derive(Clone, Debug)]
@@ -31,8 +36,13 @@ pub(super) enum Ending {
     Wall,
     /// The axis reached its limit.
     Limit,
+    /// The axis reached its limit before the slope had settled, but given the other coordinates the
+    /// density is a power law there.
+    Continued,
     /// Rounding spoiled the density after its slope had settled.
     Rounding,
+    /// The same, with so much mass beyond that the power law is extended from nearer in.
+    Anchored,
 }
 
 /// The slope, if the last three probes lie on a line.
@@ -40,6 +50,13 @@ fn settled_slope(probes: &[Probe]) -> Option<f64> {
     let (now, earlier) = (last_slope(probes, &[])?, last_slope(&probes[..probes.len() - 1], &[])?);
     let span = probes[probes.len() - 1].reach - probes[probes.len() - 3].reach;
     (span >= 2.0 && (now - earlier).abs() < 0.05 * now.abs().max(1.0)).then_some(now)
+}
+
+/// The relative change of the slope over the last three probes, up to one.
+fn change_of_slope(probes: &[Probe]) -> f64 {
+    let slopes = last_slope(probes, &[])
+        .and_then(|now| last_slope(&probes[..probes.len() - 1], &[]).map(|earlier| (now, earlier)));
+    slopes.map_or(1.0, |(now, earlier)| (1.0 - earlier / now).abs().min(1.0))
 }
 
 impl Tail {
@@ -131,6 +148,28 @@ impl Tail {
             tail.probes.pop();
             break;
         }
+        if let Some(last) = tail.probes.last().filter(|_| !ridge.is_linear()) {
+            let (change, log_mass) = (change_of_slope(&tail.probes), floor + UNDERFLOW);
+            let is_heavy = |depth: f64| tail.log_mass_in_doubt() > log_mass - depth;
+            let is_at_limit = last.x[axis].abs() > 0.999 * density.axes()[axis].limit();
+            tail.ending = match tail.ending {
+                Ending::Limit
+                    if dim > 1
+                        && is_at_limit
+                        && is_heavy(36.0)
+                        && density.continues(&last.x, axis)? =>
+                {
+                    Ending::Continued
+                }
+                // Each line checks the law, so it need not have settled if there is no other way.
+                Ending::Rounding
+                    if change < 0.3 && is_heavy(if change < 0.03 { 25.0 } else { 20.5 }) =>
+                {
+                    Ending::Anchored
+                }
+                other => other,
+            };
+        }
         Ok(tail)
     }
 
@@ -142,6 +181,11 @@ impl Tail {
         // The slope is known as well as the log masses are, which is best where nothing is climbed.
         let margin = match self.probes.first() {
             Some(probe) if probe.x.len() == 1 && self.ending == Ending::Limit => 1e-6,
+            // Such a tail falls as a power of the reach, which must be steeper than its reciprocal.
+            _ if self.ending == Ending::Continued && count > 1 => {
+                let [a, b] = [count - 2, count - 1].map(|k| self.probes[k].reach);
+                1.1 * (b / a).ln() / (b - a)
+            }
             _ if self.ending == Ending::Limit && count > 2 => {
                 let slopes = [count, count - 1].map(|end| last_slope(&self.probes[..end], &[]));
                 slopes[0]
@@ -165,41 +209,94 @@ impl Tail {
         }
     }
 
-    /// Where rounding spoils the density on a logarithmic axis, and the slope that it had until then.
-    pub(super) fn spoiled_from(&self, axes: &[Axis]) -> Option<(f64, f64)> {
-        let (last, slope) = (self.probes.last()?, last_slope(&self.probes, &[])?);
-        let position = last.x[self.axis] + if self.upward { self.sound } else { -self.sound };
-        (self.ending == Ending::Rounding && axes[self.axis].scale == Scale::Logarithmic)
-            .then_some((position, slope))
+    /// On a linear axis, the degrees of freedom of a t distribution with such a tail.
+    pub(super) fn power(&self, axes: &[Axis]) -> Option<f64> {
+        let slope = settled_slope(&self.probes).filter(|_| axes[self.axis].scale == Scale::Linear);
+        slope.map(|slope| -slope)
     }
 
-    /// The log of the mass past the limit of the axis, where functions are taken to stop changing.
-    pub(super) fn log_mass_past_limit(&self) -> f64 {
+    /// For an anchored tail, how far its anchor lies inside the last probe, in reach.
+    fn anchor(&self, last: &Probe) -> f64 {
+        last.reach - ANCHOR * (last.reach + self.sound)
+    }
+
+    /// How a rule treats this end of its axis.
+    pub(super) fn end(&self, axis: &Axis) -> End {
+        let sign = if self.upward { 1.0 } else { -1.0 };
         match (self.ending, self.probes.last(), last_slope(&self.probes, &[])) {
-            (Ending::Limit, Some(last), Some(slope)) => last.log_mass - slope.abs().ln(),
-            _ => f64::NEG_INFINITY,
+            (Ending::Continued, ..) => End::at(sign * f64::INFINITY),
+            (Ending::Anchored, Some(last), _) => End {
+                span: 0.15 * (last.reach + self.sound),
+                is_anchor: true,
+                ..End::at(last.x[self.axis] - sign * self.anchor(last))
+            },
+            (Ending::Rounding, Some(last), slope @ Some(_)) if axis.scale == Scale::Logarithmic => {
+                End { slope, ..End::at(last.x[self.axis] + sign * self.sound) }
+            }
+            _ => End::at(sign * axis.limit()),
         }
+    }
+
+    /// The log of the mass whose nodes sit at the end of the axis, though it lies further out, and
+    /// two points that show whether a function still moves there.
+    pub(super) fn clamped(&self) -> Option<(f64, [Numbers; 2])> {
+        let ([.., before, last], slope) = (&self.probes[..], last_slope(&self.probes, &[])?) else {
+            return None;
+        };
+        let (mut log_mass, mut inside) = (last.log_mass - slope.abs().ln(), before.x.clone());
+        match self.ending {
+            Ending::Limit => {}
+            Ending::Anchored => log_mass -= slope * self.anchor(last),
+            Ending::Continued => {
+                inside.clone_from(&last.x);
+                inside[self.axis] = before.x[self.axis];
+            }
+            _ => return None,
+        }
+        Some((log_mass, [inside, last.x.clone()]))
+    }
+
+    /// Whether this ridge runs out along an anchored tail, its own or another's. Rules then follow
+    /// it, and only a feature that rounding hides could make them wrong.
+    pub(super) fn is_anchored(&self, tails: &[Self]) -> bool {
+        let runs_along = |other: &Self| {
+            let gap = self.probes.last()?.x[other.axis] - other.probes.last()?.x[other.axis];
+            Some(if other.upward { -gap } else { gap } < 0.5 * other.probes.last()?.reach)
+        };
+        tails
+            .iter()
+            .any(|other| other.ending == Ending::Anchored && runs_along(other) == Some(true))
     }
 
     /// The log of the mass that no rule can be sure of: all that lies where rounding has spoiled the
     /// density, and past the limit of the axis, as much as its slope is still in doubt.
     pub(super) fn log_mass_in_doubt(&self) -> f64 {
-        match (self.ending, self.probes.split_last(), last_slope(&self.probes, &[])) {
-            (Ending::Rounding, Some((last, _)), Some(slope)) => {
-                last.log_mass + slope * self.sound - slope.abs().ln()
-            }
-            (Ending::Limit, Some((last, earlier)), Some(slope)) => {
-                let change = last_slope(earlier, &[])
-                    .map_or(1.0, |earlier| (1.0 - earlier / slope).abs().min(1.0));
-                // A ridge that is climbed has a slope good to a few digits, and that much change is noise.
-                last.log_mass - slope.abs().ln()
-                    + if last.x.len() > 1 && change < 1e-2 {
-                        f64::NEG_INFINITY
-                    } else {
-                        change.ln()
-                    }
-            }
+        let (Some(last), Some(slope)) = (self.probes.last(), last_slope(&self.probes, &[])) else {
+            return f64::NEG_INFINITY;
+        };
+        let (log_mass, change) = (last.log_mass - slope.abs().ln(), change_of_slope(&self.probes));
+        match self.ending {
+            Ending::Rounding | Ending::Anchored => log_mass + slope * self.sound,
+            // A ridge that is climbed has a slope good to a few digits, and that much change is noise.
+            Ending::Limit if last.x.len() == 1 || change >= 1e-2 => log_mass + change.ln(),
             _ => f64::NEG_INFINITY,
         }
+    }
+}
+
+/// The last position on an axis at which a rule evaluates the density. Past it a power law is extended.
+#[derive(Clone, Copy)]
+pub(super) struct End {
+    pub position: f64,
+    /// That of the logarithm, if the survey has set it. Otherwise each line measures it over `span`.
+    pub slope: Option<f64>,
+    pub span: f64,
+    /// Whether the law holds enough mass for its error to count.
+    pub is_anchor: bool,
+}
+
+impl End {
+    pub fn at(position: f64) -> Self {
+        Self { position, slope: None, span: STRIDE, is_anchor: false }
     }
 }

@@ -92,6 +92,16 @@ impl Prediction {
     }
 }
 
+/// Endless lists of weighted points that each represent a posterior, independently of the others.
+pub trait Scrambles: Send + Sync {
+    /// Points are taken in multiples of this.
+    fn per_round(&self) -> usize;
+
+    /// Some flat parameter vectors of one of the first 16 lists, one entry after another, and their
+    /// weights, which are near one.
+    fn points(&self, list: usize, items: std::ops::Range<usize>) -> Result<[Vec<f64>; 2]>;
+}
+
 pub trait Posterior: Any + Send + Sync {
     fn method(&self) -> Method;
 
@@ -99,6 +109,11 @@ pub trait Posterior: Any + Send + Sync {
 
     /// Fills `out` with independent draws of the flat parameter vector, one after another.
     fn sample(&self, seed: u64, out: &mut [f64]) -> Result<()>;
+
+    /// Points whose averages converge faster than those of draws do.
+    fn scrambles(self: Arc<Self>) -> Result<Box<dyn Scrambles>> {
+        fail!(Invalid, "this posterior has no quasi-Monte Carlo points; use method=\"auto\"")
+    }
 
     /// A density for a new observation. `given` is one row of covariates, or empty.
     fn density(self: Arc<Self>, kind: Prediction, given: &[f64]) -> Result<Arc<dyn Density>>;

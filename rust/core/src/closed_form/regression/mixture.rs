@@ -10,16 +10,14 @@ use super::LinearModel;
 use super::lags::Lags;
 use super::posterior::LinearPosterior;
 use super::student::Student;
-use crate::interface::Posterior;
+use crate::interface::{Posterior, Scrambles};
 use crate::numerics::simd::*;
 use crate::numerics::special::StudentKernel;
-use crate::numerics::{small, threads};
+use crate::numerics::threads;
 use crate::{Result, vectorized};
 
 /// Independent rules, whose scatter gives the error.
 pub const RULES: usize = 8;
-/// The nodes of each rule in the first layer. Each further layer doubles the total.
-const FIRST_NODES: usize = 32;
 /// Limits on all the nodes, and on their number times the steps.
 const MAX_NODES: usize = 1 << 20;
 const MAX_COMPONENTS: usize = 1 << 24;
@@ -65,8 +63,18 @@ impl Nodes {
 
 enum Source {
     Exact(Lags),
-    /// Independent draws of all the parameters, each of which gives a normal component.
-    Draws(LinearModel, Arc<dyn Posterior>),
+    /// Weighted points of all the parameters, each of which gives a normal component.
+    Numerical(LinearModel, Box<dyn Scrambles>),
+}
+
+impl Source {
+    /// The nodes of each rule in the first layer. Each further layer doubles the total.
+    fn first_nodes(&self) -> usize {
+        match self {
+            Self::Exact(_) => 32,
+            Self::Numerical(_, scrambles) => scrambles.per_round(),
+        }
+    }
 }
 
 pub struct Mixture {
@@ -127,14 +135,14 @@ impl Mixture {
                     drifts: regressors.iter().map(drift).collect(),
                     loads: vec![vec![]; steps],
                 };
-                (Source::Draws(model, posterior), dynamics, unit, f64::INFINITY)
+                (Source::Numerical(model, posterior.scrambles()?), dynamics, unit, f64::INFINITY)
             }
         };
         let nodes = MAX_NODES.min(MAX_COMPONENTS / steps);
         Ok(Self {
             student: Student::new(dof),
             kernel: StudentKernel::new(dof, 1e-14),
-            layers: (nodes / (RULES * FIRST_NODES)).max(1).ilog2() as usize + 1,
+            layers: (nodes / (RULES * source.first_nodes())).max(1).ilog2() as usize + 1,
             origin,
             unit,
             source,
@@ -147,8 +155,7 @@ impl Mixture {
     pub fn default_tolerance(&self) -> f64 {
         match self.source {
             Source::Exact(_) if self.dynamics.lags.len() == 1 => 1e-8,
-            Source::Exact(_) => 1e-3,
-            Source::Draws(..) => 1e-2,
+            _ => 1e-3,
         }
     }
 
@@ -156,7 +163,7 @@ impl Mixture {
     pub fn layer(&self, layer: usize) -> Result<Arc<Vec<Nodes>>> {
         let mut made = self.made.lock().unwrap_or_else(PoisonError::into_inner);
         while made.len() <= layer {
-            let end = FIRST_NODES << made.len();
+            let end = self.source.first_nodes() << made.len();
             let nodes = if made.is_empty() { 0 } else { end / 2 }..end;
             made.push(Arc::new(threads::map(RULES, |rule| {
                 self.follow(self.points(rule, nodes.clone())?)
@@ -166,17 +173,15 @@ impl Mixture {
     }
 
     fn points(&self, rule: usize, nodes: Range<usize>) -> Result<Points> {
-        let (model, posterior) = match &self.source {
+        let (model, scrambles) = match &self.source {
             Source::Exact(lags) => return Ok(lags.points(rule, nodes)),
-            Source::Draws(model, posterior) => (model, &**posterior),
+            Source::Numerical(model, scrambles) => (model, scrambles),
         };
-        let count = nodes.len();
-        let mut coordinates =
-            small::transposed(&model.draws(posterior, (nodes.start + rule) as u64, count)?, count);
+        let (count, [mut coordinates, weights]) = (nodes.len(), scrambles.points(rule, nodes)?);
         let mut sigmas = coordinates.split_off(model.design.width() * count);
         sigmas.resize(count, self.unit);
         sigmas.iter_mut().for_each(|sigma| *sigma /= self.unit);
-        Ok(Points { coordinates, sigmas, weights: vec![1.0; count] })
+        Ok(Points { coordinates, sigmas, weights })
     }
 
     /// Works out each node's location and scale at every step.

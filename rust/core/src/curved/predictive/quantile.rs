@@ -10,11 +10,14 @@ use super::Predictive;
 use crate::Result;
 use crate::curved::along::{Along, common_level};
 use crate::curved::posterior::CurvedPosterior;
-use crate::expression::{Columns, Unary};
+use crate::expression::Unary;
 use crate::inference::RUNGS;
 use crate::integration::{Expectation, Table};
 use crate::interface::{Densities, Density, EachDensity, Failure, Probability, Support};
-use crate::numerics::threads;
+use crate::numerics::{roots, threads};
+
+/// The tolerance of tables that only steer a search.
+const ROUGH: f64 = 1e-2;
 
 /// The search for the point that leaves a mass of `wanted` on one side.
 struct Search<'a> {
@@ -35,21 +38,67 @@ impl Search<'_> {
 
     /// The tail at y by one table, and then the density at each of some points.
     fn read(&self, table: &Table, y: f64, points: &[f64]) -> Result<Vec<Expectation>> {
-        let compiled = self.density.compiled();
+        let unclamped = table.unclamped();
+        let table = unclamped.as_ref().unwrap_or(table);
         table.expectations(&vec![0.0; 1 + points.len()], &|nodes, out| {
-            let count = nodes.len() / table.dim();
-            let members = self.density.posterior.members(nodes, &self.density.given)?;
-            let (members, mut other) = (Columns::by_column(&members, count), vec![0.0; count]);
-            let (tails, densities) = out.split_at_mut(count);
-            let (below, above) =
-                if self.upper { (&mut other[..], tails) } else { (tails, &mut other[..]) };
-            compiled.family.tails(members, y, below, above);
-            for (&point, out) in points.iter().zip(densities.chunks_mut(count)) {
-                compiled.log_density_by_member()?.columns_into(members, &[point], out);
+            let (tails, densities) = out.split_at_mut(nodes.len() / table.dim());
+            let mut both = vec![0.0; 2 * tails.len()];
+            self.density.member_tails(nodes, &[y], &mut both)?;
+            tails.copy_from_slice(&both[usize::from(self.upper) * tails.len()..][..tails.len()]);
+            if !points.is_empty() {
+                self.density.member_log_densities(nodes, points, densities)?;
+                Unary::Exp.apply(densities);
             }
-            Unary::Exp.apply(densities);
             Ok(())
         })
+    }
+
+    /// The root to a few digits. Far out a tail falls as a power of the distance from a bound, or
+    /// more slowly, so the search runs in the logarithm of that distance.
+    fn roughly(
+        &self,
+        (start, step): (f64, f64),
+        mut tail: impl FnMut(f64) -> Result<f64>,
+    ) -> Result<f64> {
+        let support = self.density.support()[0];
+        let (lower, upper) = support.bounds();
+        let (below, above) = (start - lower, upper - start);
+        let (z, step, reach) = match (lower.is_finite(), upper.is_finite()) {
+            (false, false) => (start, step, f64::INFINITY),
+            (true, false) => (below.ln(), step / below, 700.0),
+            (false, true) => (-above.ln(), step / above, 700.0),
+            (true, true) => ((below / above).ln(), step / below + step / above, 700.0),
+        };
+        let position = |z: f64| match (lower.is_finite(), upper.is_finite()) {
+            (false, false) => z,
+            (true, false) => lower + z.exp(),
+            (false, true) => upper - (-z).exp(),
+            (true, true) => lower + (upper - lower) / (1.0 + (-z).exp()),
+        };
+        let excess = |z: f64| {
+            let found = match support.settles(position(z)) {
+                Ok(y) => tail(y)?,
+                Err(certain) if self.upper => certain.above,
+                Err(certain) => certain.below,
+            };
+            let excess = (found / self.wanted).ln() * if self.upper { -1.0 } else { 1.0 };
+            Ok(if excess.abs() < 1e-4 || excess.is_nan() { 0.0 } else { excess })
+        };
+        let step = if reach.is_finite() { step.min(1.0) } else { step };
+        roots::increasing(excess, z, step, (-reach, reach)).map(position)
+    }
+
+    /// The tail at y to a few digits, from the posterior's own table or from a rough one made for it.
+    fn rough_tail(&self, y: f64) -> Result<f64> {
+        let Expectation { mean, error, .. } =
+            self.read(&self.density.posterior.integral().table, y, &[])?[0];
+        if mean > 1e-280 && error <= (0.02 * (mean - self.wanted).abs().min(mean)).max(1e-5 * mean)
+        {
+            return Ok(mean);
+        }
+        let made =
+            self.density.tail_table(y, self.upper, self.density.own_tolerance().max(ROUGH))?;
+        Ok(made.map_or(0.0, |(log_tail, _)| log_tail.exp()))
     }
 
     /// The tail at y, with the accuracy that a search needs there. `own` holds the tables made for
@@ -81,7 +130,9 @@ impl Search<'_> {
                 return Ok(tail);
             }
         }
-        let Some((log_tail, table)) = self.density.tail_table(y, self.upper)? else {
+        let Some((log_tail, table)) =
+            self.density.tail_table(y, self.upper, self.density.own_tolerance())?
+        else {
             return Ok(0.0);
         };
         own.drain(..own.len().saturating_sub(3));
@@ -89,17 +140,35 @@ impl Search<'_> {
         Ok(log_tail.exp())
     }
 
-    /// Halley's steps from near the root, if the shared tables serve it. `scale` is a distance in
-    /// which the density changes little.
-    fn polished(&self, mut y: f64, scale: f64) -> Result<Option<f64>> {
+    /// Halley's steps from near the root. They take the shared tables while those come close, and
+    /// then one made for the root if `is_near` says that it is worth it.
+    fn polished(&self, mut y: f64, spread: f64, is_near: bool) -> Result<Option<f64>> {
         let (tolerance, side) =
             (self.density.posterior.integral().tolerance, if self.upper { -1.0 } else { 1.0 });
-        let mut rung = 1;
+        let (lower, upper) = self.density.support()[0].bounds();
+        // A distance in which the density changes little.
+        let scale = spread.min(y - lower).min(upper - y);
+        let (mut rung, mut own) = (1, None);
         for _ in 0..2 * RUNGS {
-            let Some(table) = self.table(rung)? else { break };
+            let table = match (self.table(rung)?, &mut own) {
+                (Some(table), _) => table,
+                (None, Some((_, table))) => &*table,
+                (None, own) if is_near && scale > 0.0 => {
+                    match self.density.tail_table(y, self.upper, self.density.own_tolerance())? {
+                        Some(made) => &own.insert(made).1,
+                        None => break,
+                    }
+                }
+                _ => break,
+            };
             let beside = y + side * 1e-4 * scale;
             let found = self.read(table, y, &[y, beside])?;
-            let (tail, density) = (found[0].mean, found[1].mean);
+            let (tail, density, error) = (found[0].mean, found[1].mean, found[0].error);
+            // The finer tables gain a few digits, and no more.
+            if own.is_none() && !(..=1e5 * tolerance * tail).contains(&error) {
+                rung = RUNGS;
+                continue;
+            }
             let (newton, slope) = (
                 (self.wanted - tail) / density,
                 (found[2].mean / density).ln() / (beside - y).abs(),
@@ -109,9 +178,11 @@ impl Search<'_> {
             if reach >= 0.5 || !(reach + slope).is_finite() {
                 break;
             }
+            // A table has checked its own tail at the point that it was made for.
+            let is_made_here = own.as_ref().is_some_and(|(log, _)| (tail.ln() - log).abs() < 1e-3);
             y += side * newton / (1.0 + 0.5 * slope * newton);
-            if found[0].error > tolerance * tail {
-                rung += 1;
+            if error > tolerance * tail && !is_made_here {
+                (rung, own) = (rung + 1, None);
             } else if reach * reach * (reach + 1e-4) < 0.1 * tolerance {
                 return Ok(Some(y));
             }
@@ -126,31 +197,30 @@ impl Predictive {
         let (wanted, upper) = (level.below.min(level.above), level.above <= level.below);
         let (search, support) = (Search { density: self, wanted, upper }, self.support()[0]);
         let (bounds, (mean, spread)) = (support.bounds(), self.bulk()?);
-        let root = |start: (f64, f64), tail: &mut dyn FnMut(f64) -> Result<f64>| {
-            let tails = |y: f64| support.settles(y).map_or_else(Ok, |y| Ok(search.level(tail(y)?)));
-            support.quantile(level, || Ok(start), tails)
-        };
         let reach = -0.75 * Unary::NormalQuantile.at(wanted) * spread;
-        let start = if upper {
+        let mut y = if upper {
             (mean + reach).min(0.2 * mean + 0.8 * bounds.1)
         } else {
             (mean - reach).max(0.2 * mean + 0.8 * bounds.0)
         };
-        let mut start = (start, 0.2 * spread);
-        if let (false, true, Some(rough)) = (support.is_discrete(), wanted > 1e-6, search.table(0)?)
-        {
-            let y = root(start, &mut |y| {
-                let tail = search.read(rough, y, &[])?[0].mean;
-                Ok(if (tail / wanted - 1.0).abs() < 1e-4 || tail.is_nan() { wanted } else { tail })
-            })?;
-            let scale = spread.min(y - bounds.0).min(bounds.1 - y);
-            if let Some(y) = search.polished(y, scale)? {
+        if !support.is_discrete() && wanted > 0.0 {
+            if let (true, Some(rough)) = (wanted > 1e-6, search.table(0)?) {
+                y = search
+                    .roughly((y, 0.2 * spread), |y| Ok(search.read(rough, y, &[])?[0].mean))?;
+                if let Some(y) = search.polished(y, spread, false)? {
+                    return Ok(y);
+                }
+            }
+            y = search.roughly((y, 0.2 * spread), |y| search.rough_tail(y))?;
+            if let Some(y) = search.polished(y, spread, true)? {
                 return Ok(y);
             }
-            start.0 = y;
         }
         let mut own = Vec::new();
-        root(start, &mut |y| search.tail(y, &mut own))
+        let tails = |y: f64| {
+            support.settles(y).map_or_else(Ok, |y| Ok(search.level(search.tail(y, &mut own)?)))
+        };
+        support.quantile(level, || Ok((y, 0.2 * spread)), tails)
     }
 }
 

@@ -1,19 +1,25 @@
 //! The state that the lines of one nested integral share.
 
-use super::{Accuracy, MAX_QUADRATURE_DIM as DIM};
+use super::{Accuracy, MAX_QUADRATURE_DIM as DIM, Purpose};
+use crate::integration::line::Allowance;
 use crate::integration::log_density::{Axis, LogDensity};
 use crate::integration::survey::Survey;
+use crate::integration::tails::{End, Ending};
 
+/// Evaluations that make an integral long, unless it has so many axes that they are usual.
+const LONG: usize = 100_000;
+
+#[derive(Clone)]
 pub(super) struct Nest<'a> {
     pub density: &'a dyn LogDensity,
     pub order: &'a [usize],
     pub accuracy: Accuracy,
     pub floor: f64,
-    /// For each level and side, the last position at which the density is evaluated. Past it a power
-    /// law is extended, with this slope if the survey has set one.
-    pub ends: [[(f64, Option<f64>); 2]; DIM],
-    /// Lines with a smaller term than the largest are allowed errors that grow as this power.
-    pub leniency: f64,
+    pub purpose: Purpose,
+    /// For each level and side.
+    pub ends: [[End; 2]; DIM],
+    /// Whether the density itself is continued past the limit of some axis.
+    pub is_continued: bool,
     /// The largest term so far at each level, as a share of the whole integral.
     pub log_tops: [f64; DIM],
     /// The coordinates of the lines outside the present one.
@@ -29,24 +35,22 @@ impl<'a> Nest<'a> {
         accuracy: Accuracy,
         survey: &Survey,
     ) -> Self {
-        let mut ends = [[(0.0, None); 2]; DIM];
+        let mut ends = [[End::at(0.0); 2]; DIM];
         for (ends, &axis) in ends.iter_mut().zip(order) {
             let limit = density.axes()[axis].limit();
-            *ends = [(-limit, None), (limit, None)];
+            *ends = [End::at(-limit), End::at(limit)];
             for tail in survey.tails.iter().filter(|tail| tail.axis == axis) {
-                if let Some((position, slope)) = tail.spoiled_from(density.axes()) {
-                    ends[usize::from(tail.upward)] = (position, Some(slope));
-                }
+                ends[usize::from(tail.upward)] = tail.end(&density.axes()[axis]);
             }
         }
-        let leniency = 0.55 / (1.0 + 0.2 * accuracy.margin.max(0.0));
         Self {
             density,
             order,
             accuracy,
             floor: survey.floor,
+            purpose: Purpose::Single,
             ends,
-            leniency,
+            is_continued: survey.tails.iter().any(|tail| tail.ending == Ending::Continued),
             log_tops: [f64::NEG_INFINITY; DIM],
             outer: [0.0; DIM],
             evaluations: 0,
@@ -54,9 +58,19 @@ impl<'a> Nest<'a> {
         }
     }
 
-    /// The share of the largest term at which the heaviest line stops.
-    pub fn log_cut(&self) -> f64 {
-        self.accuracy.tolerance.ln() - 7.0 - self.accuracy.margin
+    /// What a line must achieve if its largest term is this far below the largest so far, in logarithms.
+    pub fn allowance(&self, shortfall: f64) -> Allowance {
+        let Accuracy { tolerance, margin } = self.accuracy;
+        // Each level uses a small share of the tolerance, which leaves room for other integrands, and
+        // lighter lines get errors that grow as a power. A long integral with one use saves that room.
+        let is_long = self.purpose == Purpose::Single
+            && self.evaluations > LONG.max(1 << (5 * self.order.len() + 1));
+        let (share, power) =
+            if is_long { (0.02, 0.8) } else { (0.003, 0.55 / (1.0 + 0.2 * margin.max(0.0))) };
+        let error =
+            ((share * tolerance).max(0.25 * self.floor) * (power * shortfall).exp()).min(0.05);
+        let log_cut = (self.accuracy.log_cut() + 0.9 * shortfall).min((0.02 * error).ln());
+        Allowance { error, log_cut }
     }
 
     pub fn axis(&self, level: usize) -> &'a Axis {

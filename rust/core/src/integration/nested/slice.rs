@@ -1,9 +1,11 @@
 //! One line of a nested integral: its peaks, the rules that cover them, and the lines inside it.
 
+mod marginal;
 mod neighbours;
 mod values;
+mod walls;
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
@@ -19,7 +21,7 @@ use crate::integration::rule::Rule;
 type Peaks = SmallVec<[Peak; 1]>;
 type Rules = SmallVec<[Trapezoid<Inner>; 1]>;
 /// The line inside a node, unless the node is innermost or that line is empty.
-pub(super) type Inner = Option<Rc<Integrated>>;
+pub(super) type Inner = Option<Arc<Integrated>>;
 
 pub(super) struct Part {
     pub rule: Rule,
@@ -28,6 +30,8 @@ pub(super) struct Part {
 
 pub(super) struct Integrated {
     pub parts: SmallVec<[Part; 1]>,
+    /// The innermost nodes, in all.
+    pub count: usize,
     pub log_mass: f64,
     /// Relative, and including that of the inner lines.
     pub error: f64,
@@ -45,13 +49,48 @@ pub(super) struct Slice<'n, 'a> {
     seeds: &'n [Peak],
     window: (f64, f64),
     /// The inner lines so far, by position.
-    visited: Vec<(f64, Rc<Integrated>)>,
+    visited: Vec<(f64, Arc<Integrated>)>,
     /// The most that any of its rules has measured.
     noise: f64,
-    /// The slope of the log density at each limit of a logarithmic axis, once it is needed.
-    end_slopes: [Option<f64>; 2],
+    /// The slope of the log density at each end of a logarithmic axis and its error, once it is needed.
+    end_slopes: [Option<(f64, f64)>; 2],
     /// Peaks of inner lines that turned up where none was expected, with where they did.
     surprises: Vec<Peak>,
+    /// The log of the mass that inner lines miss even so.
+    log_missed: f64,
+}
+
+/// Every few of a rule's nodes, and its last.
+fn first_breaks(rule: &Trapezoid<Inner>) -> impl Iterator<Item = f64> {
+    let stride = (2.5 / rule.fit.step).ceil() as usize;
+    rule.nodes.iter().step_by(stride).chain(rule.nodes.last()).map(|node| node.x)
+}
+
+/// Halves the panels between some breaks on a line.
+fn refine(
+    line: &mut impl Line<Kept = Inner>,
+    breaks: &[f64],
+    goal: Goal,
+) -> Result<Refined<Vec<Node<Inner>>>> {
+    panel::refine(breaks, goal, |lower, upper| {
+        let node = |(x, weight): (f64, &f64)| Node::at(x, 0.5 * (upper - lower) * weight);
+        let mut nodes: Vec<_> =
+            panel::nodes(lower, upper).into_iter().zip(&*WEIGHTS).map(node).collect();
+        line.evaluate(&mut nodes)?;
+        Ok(Panel::new(lower, upper, std::array::from_fn(|i| nodes[i].value), nodes))
+    })
+}
+
+impl Integrated {
+    /// Takes its mass from panels, which are `open` unless they go round a circle.
+    fn set_panels(&mut self, refined: Refined<Vec<Node<Inner>>>, open: bool) {
+        let count = refined.panels.len();
+        (self.log_mass, self.error) = (refined.log_mass, refined.error);
+        self.parts.extend(refined.panels.into_iter().enumerate().map(|(i, panel)| Part {
+            rule: Rule::Panel { open: [open && i == 0, open && i + 1 == count] },
+            nodes: panel.kept,
+        }));
+    }
 }
 
 impl<'n, 'a> Slice<'n, 'a> {
@@ -64,11 +103,11 @@ impl<'n, 'a> Slice<'n, 'a> {
         let window = match nest.axis(level).scale {
             Scale::Periodic(period) => (centre - 0.5 * period, centre + 0.5 * period),
             // Past the limit of the axis, a power law is extended.
-            Scale::Logarithmic => (-1e9, 1e9),
+            Scale::Logarithmic => (-1e12, 1e12),
             Scale::Linear => (-nest.axis(level).limit(), nest.axis(level).limit()),
         };
         Self {
-            end_slopes: nest.ends[level].map(|end| end.1),
+            end_slopes: nest.ends[level].map(|end| end.slope.map(|slope| (slope, 0.0))),
             nest,
             level,
             log_weight,
@@ -77,6 +116,7 @@ impl<'n, 'a> Slice<'n, 'a> {
             visited: Vec::new(),
             noise: 0.0,
             surprises: Vec::new(),
+            log_missed: f64::NEG_INFINITY,
         }
     }
 
@@ -137,13 +177,7 @@ impl<'n, 'a> Slice<'n, 'a> {
         rules: &[Trapezoid<Inner>],
         goal: Goal,
     ) -> Result<Refined<Vec<Node<Inner>>>> {
-        let mut breaks: Vec<f64> = Vec::new();
-        for rule in rules {
-            let stride = (2.5 / rule.fit.step).ceil() as usize;
-            breaks.extend(
-                rule.nodes.iter().step_by(stride).chain(rule.nodes.last()).map(|node| node.x),
-            );
-        }
+        let mut breaks: Vec<f64> = rules.iter().flat_map(first_breaks).collect();
         if self.goes_round(rules) {
             breaks.retain(|x| (self.window.0..self.window.1).contains(x));
             breaks.extend(
@@ -153,18 +187,7 @@ impl<'n, 'a> Slice<'n, 'a> {
         }
         breaks.sort_by(f64::total_cmp);
         breaks.dedup();
-        panel::refine(&breaks, goal, |lower, upper| {
-            let node = |(x, weight): (f64, &f64)| Node {
-                x,
-                weight: 0.5 * (upper - lower) * weight,
-                value: 0.0,
-                kept: None,
-            };
-            let mut nodes: Vec<_> =
-                panel::nodes(lower, upper).into_iter().zip(&*WEIGHTS).map(node).collect();
-            self.evaluate(&mut nodes)?;
-            Ok(Panel::new(lower, upper, std::array::from_fn(|i| nodes[i].value), nodes))
-        })
+        refine(self, &breaks, goal)
     }
 
     fn goes_round(&self, rules: &[Trapezoid<Inner>]) -> bool {
@@ -180,6 +203,9 @@ impl<'n, 'a> Slice<'n, 'a> {
         let mut line = self.integrate_once()?;
         for attempt in 0.. {
             if !self.missed_a_branch()? {
+                if self.log_missed.is_finite() {
+                    line.error += (self.log_missed - line.log_mass).exp();
+                }
                 break;
             }
             line = self.integrate_once()?;
@@ -221,27 +247,29 @@ impl<'n, 'a> Slice<'n, 'a> {
             !self.goes_round(&rules) && rules.iter().any(|rule| rule.outcome == Outcome::Unbounded);
         let mut line = Integrated {
             parts: SmallVec::new(),
+            count: 0,
             log_mass: f64::NEG_INFINITY,
             error: 0.0,
             noise: self.noise,
             peaks: Peaks::new(),
         };
         let mut peaks = SmallVec::<[(f64, Peak); 1]>::new();
-        if !unbounded && (overlap || rules.iter().any(|rule| rule.outcome != Outcome::Converged)) {
-            let most_panels =
-                if self.inner_levels().is_empty() { 400 } else { 150 } + 8 * rules.len();
-            let refined = self.panels(
-                &rules,
-                Goal { tolerance: allowed.max(self.noise), least_share: 1.0, most_panels },
-            )?;
-            let (open, count) = (!self.goes_round(&rules), refined.panels.len());
-            (line.log_mass, line.error) = (refined.log_mass, refined.error);
-            for (i, panel) in refined.panels.into_iter().enumerate() {
-                line.parts.push(Part {
-                    rule: Rule::Panel { open: [open && i == 0, open && i + 1 == count] },
-                    nodes: panel.kept,
-                });
-            }
+        let is_unresolved =
+            !unbounded && (overlap || rules.iter().any(|rule| rule.outcome != Outcome::Converged));
+        let most_panels = if self.inner_levels().is_empty() { 400 } else { 150 } + 8 * rules.len();
+        // Around a singularity the outermost line gives up most of its room for other integrands.
+        let slack = if self.level == 0 && self.noise < allowed { 30.0 } else { 1.0 };
+        let goal =
+            Goal { tolerance: allowed.max(self.noise), least_share: 1.0, most_panels, slack };
+        if is_unresolved
+            && self.inner_levels().is_empty()
+            && !self.goes_round(&rules)
+            && let Some(nodes) =
+                self.within_walls(&rules, Goal { tolerance: allowed, ..goal }, &mut line)?
+        {
+            peaks = self.peaks_of(&nodes, 0.5);
+        } else if is_unresolved {
+            line.set_panels(self.panels(&rules, goal)?, !self.goes_round(&rules));
             rules.iter().for_each(|rule| peaks.extend(self.peaks_of(&rule.nodes, 0.5)));
         } else {
             line.log_mass = match &rules[..] {
@@ -257,15 +285,20 @@ impl<'n, 'a> Slice<'n, 'a> {
                 line.parts.push(Part { rule: rule.rule(self.is_smooth()), nodes: rule.nodes });
             }
         }
-        let limit = self.nest.axis(self.level).limit();
+        let [lowest, highest] = self.nest.ends[self.level].map(|end| end.position);
+        let own = usize::from(self.inner_levels().is_empty());
         for node in line.parts.iter_mut().flat_map(|part| &mut part.nodes) {
-            node.x = node.x.clamp(-limit, limit);
-            line.error += node.kept.as_ref().map_or(0.0, |inner| {
-                inner.error * node.weight * (node.value - line.log_mass).exp()
-            });
+            let (side, end) = (usize::from(node.x > highest), node.x.clamp(lowest, highest));
+            let error = node.kept.as_ref().map_or(0.0, |inner| inner.error)
+                + self.end_slopes[side].map_or(0.0, |(_, error)| error * (node.x - end).abs());
+            if error > 0.0 {
+                line.error += error * node.weight * (node.value - line.log_mass).exp();
+            }
+            node.x = end;
+            line.count += node.kept.as_ref().map_or(own, |inner| inner.count);
         }
         peaks.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let lowest = peaks.first().map_or(0.0, |peak| peak.0) + self.nest.log_cut() - 20.0;
+        let lowest = peaks.first().map_or(0.0, |peak| peak.0) + self.nest.accuracy.log_cut() - 20.0;
         line.peaks = peaks
             .into_iter()
             .take_while(|peak| peak.0 >= lowest)
@@ -278,25 +311,5 @@ impl<'n, 'a> Slice<'n, 'a> {
         let top = &mut self.nest.log_tops[self.level];
         *top = top.max(self.log_weight + log_term);
         Ok(line)
-    }
-
-    /// Panels that interpolate the density along this line.
-    pub fn tabulate(
-        mut self,
-        centre: f64,
-        tolerance: f64,
-        least_share: f64,
-    ) -> Result<Refined<Vec<Node<Inner>>>> {
-        if let Scale::Periodic(period) = self.nest.axis(0).scale {
-            self.window = (centre - 0.5 * period, centre + 0.5 * period);
-        }
-        let mut rules = self.cover()?;
-        for _ in 0..6 {
-            if self.missed_a_branch()? {
-                rules = self.cover()?;
-            }
-        }
-        let most_panels = if self.inner_levels().is_empty() { 4000 } else { 400 } + 8 * rules.len();
-        self.panels(&rules, Goal { tolerance, least_share, most_panels })
     }
 }

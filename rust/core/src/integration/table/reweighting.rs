@@ -2,7 +2,8 @@
 
 use super::{Expectation, Features, Nodes, Partial, Table};
 use crate::expression::{Block, Columns, Tape};
-use crate::numerics::elementary::{exp_weight, ln};
+use crate::integration::continued;
+use crate::numerics::elementary::{exp_shifted, exp_weight, ln};
 use crate::numerics::simd::*;
 use crate::numerics::threads;
 use crate::{Result, vectorized};
@@ -11,7 +12,11 @@ use crate::{Result, vectorized};
 /// number of a function, and its coefficient in every case.
 pub type Tilt<'a> = Vec<(usize, &'a [f64])>;
 
+/// [`Features`] of which there is one for each of a range of cases.
+type Cases<'a> = dyn Fn(std::ops::Range<usize>, &[f64], &mut [f64]) -> Result<()> + Sync + 'a;
+
 /// What is asked of the density times a [`Tilt`].
+#[derive(Clone)]
 pub struct Tilts<'a> {
     pub cases: usize,
     pub tilt: Tilt<'a>,
@@ -118,11 +123,42 @@ impl Table {
         Ok(out)
     }
 
+    /// [`Self::reweighted`], for likelihoods that no tape gives. `logs` writes those of a range of
+    /// cases at some nodes, one case after another.
+    pub fn log_means(&self, cases: usize, logs: &Cases) -> Result<Vec<Expectation>> {
+        const SHARE: usize = 64;
+        let some = |part: usize| {
+            let cases = part * SHARE..cases.min((part + 1) * SHARE);
+            let mut shifts = vec![0.0; cases.len()];
+            logs(cases.clone(), &self.centre, &mut shifts)?;
+            let found = self.expectations(&vec![0.0; cases.len()], &|nodes, out| {
+                logs(cases.clone(), nodes, out)?;
+                let columns = out.chunks_mut(nodes.len() / self.dim()).zip(&shifts);
+                columns.for_each(|(column, &shift)| exp_shifted(column, shift));
+                Ok(())
+            })?;
+            let log_mean = |(found, shift): (&Expectation, &f64)| {
+                vectorized!(simd => {
+                    let [mass, error] = [V::splat(simd, found.mean), V::splat(simd, found.error)];
+                    let [log, error] = self.log_mass([mass, mass, error]);
+                    Expectation { mean: shift + log[0], spread: 1.0, error: error[0] }
+                })
+            };
+            Ok(found.iter().zip(&shifts).map(log_mean).collect::<Vec<_>>())
+        };
+        Ok(threads::map(cases.div_ceil(SHARE), some)?.concat())
+    }
+
     /// Returns a pair of columns over the cases for each sum. For the first tilt, and then for each
     /// further one, that is the log of the factor's mean and its absolute error, with every factor
     /// scaled to one at the centre. For each feature it is the mean under the first tilt, and its
     /// error relative to its spread about the centre.
     pub fn tilted(&self, tilts: &Tilts) -> Result<Vec<f64>> {
+        if let (Some((axes, _)), Some(table)) = (&self.beyond, self.unclamped()) {
+            let describe =
+                &|points: &[f64], out: &mut [f64]| continued(axes, tilts.describe, points, out);
+            return table.tilted(&Tilts { describe, ..tilts.clone() });
+        }
         let (count, sums) = (tilts.cases, tilts.sums());
         let mut origins = vec![0.0; tilts.functions + tilts.features];
         (tilts.describe)(&self.centre, &mut origins)?;

@@ -1,12 +1,13 @@
 //! How a line learns where its peaks are from the lines beside it.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::{DIM, Inner, Peak, Peaks, Slice};
 use crate::Result;
 use crate::integration::line::{Fit, Line, Node};
+use crate::numerics::elementary::log_sum_exp;
 
 impl Slice<'_, '_> {
     /// Where the line inside the node at `x` is expected to have peaks.
@@ -115,6 +116,7 @@ impl Slice<'_, '_> {
     /// Notes the inner peaks that a neighbouring line lacks. Returns whether that line, given
     /// them, turns out to have missed mass.
     pub(super) fn missed_a_branch(&mut self) -> Result<bool> {
+        self.log_missed = f64::NEG_INFINITY;
         if self.visited.iter().all(|(_, line)| line.peaks.len() == 1) {
             return Ok(false);
         }
@@ -135,6 +137,17 @@ impl Slice<'_, '_> {
                     .integrate()?;
             let allowed = self.allowance(again.log_mass + spacing.ln()).error;
             if again.log_mass - poor.1.log_mass > 4.0 * (allowed + again.error + poor.1.error) {
+                // Starting again cannot help a line that was told of a surprise there.
+                let is_told = |surprise: &Peak| {
+                    let Fit { centre, width, .. } = surprise.fits[self.level];
+                    (centre - poor.0).abs() <= width
+                };
+                if self.surprises.iter().any(is_told) {
+                    let share = -(poor.1.log_mass - again.log_mass).exp_m1();
+                    let log_missed = again.log_mass + (share * spacing).ln();
+                    self.log_missed = log_sum_exp(&[self.log_missed, log_missed]);
+                    continue;
+                }
                 self.visited.retain(|(x, _)| *x == poor.0);
                 self.surprises.extend(again.peaks.iter().map(|&peak| {
                     let mut peak = peak;
@@ -142,7 +155,7 @@ impl Slice<'_, '_> {
                     peak.slopes[self.level] = [0.0; DIM];
                     peak
                 }));
-                self.visited[0].1 = Rc::new(again);
+                self.visited[0].1 = Arc::new(again);
                 return Ok(true);
             }
         }
