@@ -1,5 +1,7 @@
 """Curves and GLMs on the general engine."""
 
+from functools import partial
+
 import numpy as np
 from scipy import optimize, special, stats
 
@@ -7,6 +9,7 @@ import curvexp as cx
 from harness import Case
 
 POSITIVE, REAL = (0, np.inf), (-np.inf, np.inf)
+LEVELS = np.array([[0.025], [0.975]])
 SIGMA, CENTRES = 10.0, np.log([200.0, 0.1])
 
 
@@ -14,8 +17,10 @@ def curve(x, top, half):
     return top * x / (half + x)
 
 
-def rates(rows):
+def rates(rows, distinct=False):
     x = np.resize(np.repeat([0.02, 0.06, 0.11, 0.22, 0.56, 1.1], 2), rows)
+    if distinct:
+        x = np.geomspace(0.02, 1.1, rows)
     return x, curve(x, 212, 0.064) + SIGMA * np.random.default_rng(0).normal(size=rows)
 
 
@@ -74,6 +79,61 @@ def linearised_band(x, y, new):
     return mean - reach, mean + reach
 
 
+def dots(a, b):
+    return np.einsum("ij,ij->i", a, b)[:, None]
+
+
+def grid_posterior(x, y, outer, inner):
+    """The posterior with the noise integrated out, on a grid that is tuned by hand to this model.
+
+    It is whitened at the fit and stretched into the tails. Each row has one value of ``half``, and
+    the curve is linear in ``top``, so the data are read once for each row.
+    """
+    fit, cov = optimize.curve_fit(curve, x, y, [200, 0.1])
+    (a, _), (b, c) = np.linalg.cholesky((cov / np.outer(fit, fit))[::-1, ::-1])
+    knee = np.sqrt(len(y))
+    s, t = np.linspace(-6, 6, outer)[:, None] / knee, np.linspace(-6, 6, inner) / knee
+    half = fit[1] * np.exp(a * knee * np.sinh(s))
+    top = fit[0] * np.exp(knee * (b * np.sinh(s) + c * np.sinh(t)))
+    shape = x / (half + x)
+    slope = shape - shape * shape
+    norm, cross = dots(shape, shape), dots(shape, slope)
+    best = (shape @ y)[:, None] / norm
+    squares = y @ y + norm * ((top - best) ** 2 - best**2)
+    prior = top**2 * np.sqrt(norm * dots(slope, slope) - cross**2)
+    weights = special.softmax(
+        np.log(prior * np.cosh(s) * np.cosh(t)) - len(y) / 2 * np.log(squares)
+    )
+    return top, half, np.sqrt(squares / len(y)), weights
+
+
+def predictive_by_grid(x, y, new):
+    """Newton's method on a mixture of t distributions. Its tails are good to 0.3%, unchecked."""
+    dof, size = len(y), 16 if len(y) < 100 else 9
+    top, half, scales, weights = np.broadcast_arrays(*grid_posterior(x, y, size, size))
+    kept = weights > 1e-8
+    means, scales, weights = curve(new[:, None], top[kept], half[kept]), scales[kept], weights[kept]
+    centre = means @ weights
+    spread = np.sqrt((means - centre[:, None]) ** 2 @ weights + scales**2 @ weights)
+    ends = centre + special.stdtrit(dof, LEVELS) * spread
+    constant = special.poch(dof / 2, 0.5) / np.sqrt(np.pi * dof)
+    z = (ends[..., None] - means) / scales
+    density = (1 + z * z / dof) ** (-(dof + 1) / 2) @ (constant * weights / scales)
+    return ends - (special.stdtr(dof, z) @ weights - LEVELS) / density
+
+
+def mean_curve_by_grid(x, y, new):
+    """Each row's distribution function of ``top``, mixed. Its tails are good to 1%, unchecked."""
+    top, half, _, weights = grid_posterior(x, y, 32, 128)
+    below, shapes = np.cumsum(weights, axis=1) - weights / 2, new / (half + new)
+    totals = [np.sum(weights * top**power, axis=1) @ shapes**power for power in (1, 2)]
+    points = totals[0] + np.linspace(-2.3, 2.3, 6)[:, None] * np.sqrt(totals[1] - totals[0] ** 2)
+    masses = sum(np.interp(points / s, *row) for s, *row in zip(shapes, top, below, strict=True))
+    powers = special.ndtri(masses).T[..., None] ** np.arange(6)
+    coefficients = np.linalg.solve(powers, points.T[..., None])[..., 0]
+    return special.ndtri(LEVELS) ** np.arange(6) @ coefficients.T
+
+
 def logistic_by_newton(z, y):
     b = np.zeros(z.shape[1])
     for _ in range(7):
@@ -125,16 +185,18 @@ def cases():
         error=lambda: abs(band() - band(rtol=1e-11)).max() / SIGMA,
     )
     for rows in 12, 1_000, 100_000:
+        # Equal covariates are pooled, which would hide the cost of many rows.
+        x, y = rates(rows, distinct=rows > 12)
+        for kind, peer in ("predictive", predictive_by_grid), ("mean_curve", mean_curve_by_grid):
+
+            def ours(x=x, y=y, kind=kind):
+                return getattr(model.posterior(y, given=x), kind)(given=new).interval()
+
+            name = f"Michaelis-Menten, {rows:,} rows, fit and {kind} band"
+            yield Case(name, ours, {"NumPy grid, unchecked": partial(peer, x, y, new)})
+        floor = {"the floor: curve_fit, linearised": partial(linearised_band, x, y, new)}
+        yield Case(f"{name}, beside an approximation", ours, floor)
         x, y = rates(rows)
-        linearised = {"curve_fit, linearised": lambda x=x, y=y: linearised_band(x, y, new)}
-        for kind in "predictive", "mean_curve":
-            yield Case(
-                f"Michaelis-Menten, {rows:,} rows, fit and {kind} band",
-                lambda x=x, y=y, kind=kind: getattr(model.posterior(y, given=x), kind)(
-                    given=new
-                ).interval(),
-                linearised,
-            )
         yield Case(
             f"Michaelis-Menten, {rows:,} rows, MLE from a start",
             lambda x=x, y=y: model.mle(y, [200, 0.1], given=x),
