@@ -227,6 +227,7 @@ def test_an_mle_at_a_kink():
     ("model", "u", "options"),
     [
         (cx.FisherCircle(), 0, {}),
+        (cx.FisherCircle(1e-6), 0, {}),
         (cx.NormalMean(50, 1e6), np.ones(50), {}),
         (cx.NormalRegression(1), [1, 3], {"given": [1, 2]}),
         (cx.SpikedCovariance(3, 1, 0), [2, 1, 0, 0], {}),

@@ -98,31 +98,43 @@ impl Directions {
             .then(|| Table { pieces: Box::new(std::array::from_fn(piece)), error })
     }
 
-    /// Writes the losses of each rule that has a table, in that rule's part of `out`. The roots that
-    /// give the distances are taken here, where the loads hide them.
+    /// Writes the losses of each rule that has a table, in that rule's part of `out`.
     pub fn look_up(&self, tables: &[Option<Table>], scores: &Scores, out: &mut [f64]) {
-        let (count, density) =
-            (scores.along.len(), PIECES as f64 / (self.knots[PIECES] - self.knots[0]));
-        let (along, across, law) = (&scores.along[..], &scores.across[..count], scores.law);
+        let (Scores { law, along, across }, count) = (scores, scores.along.len());
+        let (law, along, across) = (*law, &along[..], &across[..count]);
+        let density = PIECES as f64 / (self.knots[PIECES] - self.knots[0]);
         let start = self.knots[0] + 0.5 / density;
         let parts = tables.iter().zip(out.chunks_mut(count));
         let mut parts: Vec<_> =
             parts.filter_map(|(table, out)| Some((&*table.as_ref()?.pieces, out))).collect();
         let parts = &mut parts[..];
-        vectorized!(simd => for vector in 0..count.div_ceil(LANES) {
-            let at = vector * LANES;
-            let [distance, ..] = law.errors(load(simd, &along[at..], 0.0), load(simd, &across[at..], 0.0));
-            let (numbers, offset) = nearest_whole((distance - start) * density);
-            for (pieces, out) in &mut *parts {
-                let mut found = [f64x2::splat(simd, 0.0); LANES];
-                for k in 0..LANES {
-                    found[k] = f64x2::load_array_ref(simd, &pieces[numbers[k] as usize % PIECES]);
+        vectorized!(simd => {
+            // Each root is taken two vectors ahead, so that the loads hide it.
+            let mut positions = [V::splat(simd, 0.0); 2];
+            for vector in 0..count.div_ceil(LANES) + 2 {
+                let (position, at) = (positions[0], (vector * LANES).min(count));
+                let [distance, ..] = law.errors(load(simd, &along[at..], 0.0), load(simd, &across[at..], 0.0));
+                positions = [positions[1], (distance - start) * density];
+                if vector >= 2 {
+                    let (numbers, offset) = nearest_whole(position);
+                    for (pieces, out) in &mut *parts {
+                        store(along_pieces(pieces, numbers, offset), &mut out[(vector - 2) * LANES..]);
+                    }
                 }
-                let [a, b, c, d, e, f, g, h] = found;
-                let [a, b, c, d] = [a.interleave(b), c.interleave(d), e.interleave(f), g.interleave(h)];
-                let middle = a.0.combine(b.0).combine(c.0.combine(d.0));
-                store(a.1.combine(b.1).combine(c.1.combine(d.1)).mul_add(offset, middle), &mut out[at..]);
             }
         });
     }
+}
+
+/// The values at some offsets from the middles of the pieces with these numbers.
+#[inline(always)]
+fn along_pieces<S: Simd>(pieces: &[[f64; 2]; PIECES], numbers: [u64; LANES], offset: V<S>) -> V<S> {
+    let mut found = [f64x2::splat(offset.simd, 0.0); LANES];
+    for k in 0..LANES {
+        found[k] = f64x2::load_array_ref(offset.simd, &pieces[numbers[k] as usize % PIECES]);
+    }
+    let [a, b, c, d, e, f, g, h] = found;
+    let [a, b, c, d] = [a.interleave(b), c.interleave(d), e.interleave(f), g.interleave(h)];
+    let middle = a.0.combine(b.0).combine(c.0.combine(d.0));
+    a.1.combine(b.1).combine(c.1.combine(d.1)).mul_add(offset, middle)
 }

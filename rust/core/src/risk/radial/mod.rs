@@ -146,12 +146,16 @@ impl<R: Radial> Experiment for OnLine<R> {
         }
     }
 
-    /// A plug-in's loss is a sum of squares. A log density has terms that grow with every coordinate.
+    /// A plug-in's loss is a sum of squares, so it gains the square of a mean's rounding. A log density
+    /// has terms that grow with every coordinate.
     fn rounding(&self, rule: &Rule) -> f64 {
         let Location { dim, variance } = self.location;
         let size = dim as f64 * (2.0 + self.n[0].ln() + variance.ln().abs());
         let tables = self.tables.iter().flatten().map(|table| table.error).fold(0.0, f64::max);
-        tables + if rule.is_bayes() { f64::EPSILON * size } else { 0.0 }
+        let length = dim as f64 / self.n[0] + if R::FROM_MEAN { 0.0 } else { 1.0 / variance };
+        tables
+            + (2.0 * f64::EPSILON).powi(2) * length
+            + if rule.is_bayes() { f64::EPSILON * size } else { 0.0 }
     }
 
     /// A loss that a table holds is bounded.
