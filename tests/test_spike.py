@@ -1,5 +1,7 @@
 """The spiked covariance model."""
 
+import itertools
+
 import numpy as np
 import pytest
 from scipy import integrate, special, stats
@@ -7,7 +9,9 @@ from scipy import integrate, special, stats
 import curvexp as cx
 from support import assert_close, reference
 
-# The default prior again. Written like this it takes the contour integrals, and not the series.
+# The default prior again. Written like this, its series takes moments from quadrature. Under a
+# tighter tolerance it takes the contour integrals.
+CONTOUR = {"rtol": 9e-10}
 WRITTEN = {"strength": stats.lomax(1)}
 KNOWN = [(1.0, 0), (None, 0), (1.0, None), (None, None)]
 Undefined, Improper = cx.UndefinedEstimateError, cx.ImproperPosteriorError
@@ -15,6 +19,20 @@ Undefined, Improper = cx.UndefinedEstimateError, cx.ImproperPosteriorError
 
 def shrinkage(strength):
     return -2 * np.log1p(strength)
+
+
+def two_peaks(strength):
+    return np.logaddexp(-200 * np.log(strength / 0.01) ** 2, -60 - 200 * np.log(strength / 9) ** 2)
+
+
+OTHERS = [
+    shrinkage,
+    two_peaks,
+    {"strength": stats.lognorm(2)},
+    {"strength": stats.norm(3, 1e-3)},
+    {"strength": stats.beta(0.4, 0.3, 2, 10)},
+    {"strength": stats.gamma(0.5, scale=1e-3)},
+]
 
 
 def spiked(dim, n, strength, seed=0):
@@ -32,8 +50,8 @@ def variances(post):
 def test_reference_values(case):
     model, expect = cx.SpikedCovariance(case["dim"], case["noise"], 0), case["expect"]
     flat = case["upper"] and [{"strength": stats.uniform(0, case["upper"])}]
-    for prior in flat or [None, WRITTEN, shrinkage]:
-        post = model.posterior(case["data"], prior=prior)
+    for prior, options in itertools.product(flat or [None, WRITTEN, shrinkage], [{}, CONTOUR]):
+        post = model.posterior(case["data"], prior=prior, **options)
         extended = post.extended_plugin()
         assert_close(np.linalg.eigvalsh(extended.cov()), expect["extended_cov_eigenvalues"], 1e-9)
         assert_close(extended.logpdf(case["points"]), expect["extended_logpdf"], 1e-9)
@@ -44,12 +62,15 @@ def test_reference_values(case):
 
 @pytest.mark.parametrize(("noise", "mean"), KNOWN)
 @pytest.mark.parametrize("seed", range(12))
-def test_the_series_and_the_contour_agree(noise, mean, seed):
+@pytest.mark.parametrize("is_default", [True, False])
+def test_the_series_and_the_contour_agree(noise, mean, seed, is_default):
     rng = np.random.default_rng(seed)
     dim, n = (round(10 ** rng.uniform(low, 2.5)) for low in (0.3, 0.6))
     x = spiked(dim, n + 2, rng.choice([0, 1, 10]), seed) * rng.choice([0.3, 1, 2])
     model = cx.SpikedCovariance(dim, noise, mean)
-    series, contour = model.posterior(x[2:]), model.posterior(x[2:], prior=shrinkage)
+    prior = None if is_default else OTHERS[seed % len(OTHERS)]
+    series = model.posterior(x[2:], prior=prior)
+    contour = model.posterior(x[2:], prior=prior or shrinkage, **CONTOUR)
     np.testing.assert_allclose(variances(contour), variances(series), 1e-9)
     np.testing.assert_allclose(contour.u_mean, series.u_mean, 1e-9)
     assert abs(contour.log_bayes_factor - series.log_bayes_factor) < 1e-9
@@ -121,7 +142,7 @@ def test_the_strength_in_the_plane(prior, density, upper):
 @pytest.mark.parametrize(("noise", "mean"), KNOWN)
 @pytest.mark.parametrize(("dim", "n"), [(3, 25), (20, 16)])
 def test_draws_have_the_posterior_moments(noise, mean, dim, n):
-    post = cx.SpikedCovariance(dim, noise, mean).posterior(spiked(dim, n, 3))
+    post = cx.SpikedCovariance(dim, noise, mean).posterior(spiked(dim, n, 3), rtol=4e-3)
     draws, sd = post.sample(30_000, rng=0), np.sqrt(np.diag(post.u_cov))
     assert_close(np.cov(draws.T) / np.outer(sd, sd), post.u_cov / np.outer(sd, sd), 0.08)
     plain = np.r_[0, dim + 1 : len(sd)]
@@ -130,6 +151,37 @@ def test_draws_have_the_posterior_moments(noise, mean, dim, n):
     assert_close([(draws < end).mean(0) for end in post.interval(0.8)], [[0.1], [0.9]], 0.02)
     predictive = post.predictive()
     assert_close(np.cov(predictive.sample(30_000, rng=1).T), predictive.cov(), 0.06)
+
+
+def test_a_prior_gives_the_same_digits_whatever_it_served_before():
+    x, prior = spiked(4, 30, 2), {"strength": stats.lognorm(2)}
+    fresh, used = cx.SpikedCovariance(4, 1, 0), cx.SpikedCovariance(4, 1, 0)
+    used.posterior(3 * x, prior=prior).predictive().logpdf(x)
+    first, second = (model.posterior(x, prior=prior) for model in (fresh, used))
+    assert first.eta_mean.tolist() == second.eta_mean.tolist()
+    assert first.predictive().logpdf(x).tolist() == second.predictive().logpdf(x).tolist()
+
+
+@pytest.mark.parametrize("n", [1, 9])
+def test_the_quantiles_of_direction_and_mean_in_the_plane(n):
+    x = spiked(2, n + 1, 3)
+    post = cx.SpikedCovariance(2, noise=1).posterior(x)
+    values, axes = np.linalg.eigh(n * np.cov(x.T))
+    top = axes[:, 1] * np.sign(axes[:, 1] @ post.u_map[1:3] or 1)
+    # The midpoint rule in the shrinkage b, and in the angle from the leading axis.
+    b, angle = (np.arange(200)[:, None] + 0.5) / 200, np.pi * (np.arange(-1e4, 1e4) + 0.5) / 2e4
+    w = np.outer(top, np.cos(angle)) + np.outer(axes[:, 0], np.sin(angle))
+    along = values[1] * np.cos(angle) ** 2 + values[0] * np.sin(angle) ** 2
+    mass = (1 - b) ** (n / 2) * np.exp(b * along / 2)
+    mass /= mass.sum()
+    for level, u in [(0.5, post.u_median), *zip([0.025, 0.975], post.interval(), strict=True)]:
+        error = 3.5e-3 * (level * (1 - level)) ** 0.5
+        assert_close((w < u[1:3, None]) @ mass.sum(0), level, error)
+        sd = np.sqrt((1 + b / (1 - b) * w[:, None, 25::50] ** 2) / (n + 1))
+        below = special.ndtr((u[3:] - x.mean(0))[:, None, None] / sd)
+        assert_close(50 * (below * mass[:, 25::50]).sum((1, 2)), level, error)
+    with pytest.raises(cx.ConvergenceError, match=r"strength\.interval"):
+        post.interval(0.99999)
 
 
 @pytest.mark.parametrize(("dim", "n"), [(4, 12), (30, 8)])
@@ -225,7 +277,7 @@ def test_fewer_rows_than_columns():
 
 def test_the_largest_dimension():
     x, model = spiked(10_000, 7, 3000), cx.SpikedCovariance(10_000, 1, 0)
-    post = model.posterior(x[:6], prior=WRITTEN)
+    post = model.posterior(x[:6], prior=WRITTEN, **CONTOUR)
     np.testing.assert_allclose(variances(post), variances(model.posterior(x[:6])), 1e-9)
     ratio = model.posterior(x).log_evidence - post.log_evidence
     assert abs(post.predictive().logpdf(x[6]) - ratio) < 1e-8
@@ -308,7 +360,11 @@ def test_a_prior_may_list_every_parameter():
 
 
 @pytest.mark.parametrize(("dim", "n"), [(300, 500), (700, 260), (620, 700)])
-def test_large_decompositions_rebuild_the_scatter(dim, n):
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_large_decompositions_rebuild_the_scatter(dim, n, is_tied):
     x = spiked(dim, n, 50)
+    if is_tied:
+        x = np.linalg.qr(x)[0] if n > dim else np.linalg.qr(x.T)[0].T
+        x[0] *= 3
     found = cx.SpikedCovariance(dim, mean=0).statistic(x).mean
     assert_close(found, (x.T @ x / n)[np.triu_indices(dim)], 1e-12)

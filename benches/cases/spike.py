@@ -1,5 +1,7 @@
 """The spiked covariance model."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,10 +13,11 @@ from scipy import stats
 from sklearn.covariance import OAS, LedoitWolf
 
 import curvexp as cx
+import spike_in_numpy as plain
 from curvexp.sklearn import BayesSpikedCovariance
 from harness import Case
 
-# The default prior again, which in this form takes the route of any other prior.
+# The default prior again, which in this form and under a tight tolerance takes contour integrals.
 WRITTEN = {"strength": stats.lomax(1)}
 LOGNORMAL = {"strength": stats.lognorm(2)}
 
@@ -59,7 +62,7 @@ def headline():
     model, x = spiked(5, 20)
 
     def covariance(prior=None):
-        return model.posterior(x, prior=prior).extended_plugin().cov()
+        return model.posterior(x, prior=prior, rtol=prior and 1e-10).extended_plugin().cov()
 
     yield Case(
         "Spike, l = 5, n = 20, posterior mean",
@@ -72,46 +75,57 @@ def headline():
         wide, rows = spiked(dim, n)
 
         def variances(prior=None, wide=wide, rows=rows):
-            return wide.posterior(rows, prior=prior).factors().variances
+            return wide.posterior(rows, prior=prior, rtol=prior and 1e-10).factors().variances
 
         yield Case(
             f"Spike, l = {dim}, n = {n}, posterior mean",
             lambda wide=wide, rows=rows: wide.posterior(rows).extended_plugin(),
-            {"Gram and eigh": lambda rows=rows: floor(rows)},
+            {"the floor: Gram and eigh": lambda rows=rows: floor(rows)},
             target=0.67,
             error=lambda variances=variances: np.abs(variances() - variances(WRITTEN)).max(),
         )
 
 
 def others(dim, n):
-    """Without a peer, the baseline is the eigendecomposition, once for each point scored."""
     model, x = spiked(dim, n + 200)
     x, y = x[:n], x[n:]
     free, size = cx.SpikedCovariance(dim), f"Spike, l = {dim}, n = {n}"
-    post, once = model.posterior(x), {"Gram and eigh": lambda: floor(x)}
-    yield Case(f"{size}, nothing known", lambda: free.posterior(x).extended_plugin(), once)
-    yield Case(
-        f"{size}, a SciPy prior",
-        lambda: model.posterior(x, prior=LOGNORMAL).extended_plugin(),
-        once,
-    )
-    yield Case(f"{size}, MLE", lambda: model.mle(x).u, once)
-    yield Case(
-        f"{size}, interval of the strength", lambda: model.posterior(x).strength.interval(), once
-    )
-    scatters = x.T @ x + y[:, :, None] * y[:, None]
-    each = {"eigvalsh for each": lambda: np.linalg.eigvalsh(scatters)}
-    for name, posterior in [
-        ("predictive", post),
-        ("predictive with nothing known", free.posterior(x)),
-        ("predictive with a SciPy prior", model.posterior(x, prior=LOGNORMAL)),
-        ("predictive with both", free.posterior(x, prior=LOGNORMAL)),
-    ]:
+    post = model.posterior(x)
+    for name, own, prior in [("nothing known", free, None), ("a SciPy prior", model, LOGNORMAL)]:
+        peer = functools.partial(plain.extended, x, prior and prior["strength"], own is model)
+        ours = functools.partial(own.posterior, x, prior=prior)
         yield Case(
-            f"{size}, {name}, 200 points", lambda p=posterior: p.predictive().logpdf(y), each
+            f"{size}, {name}",
+            lambda ours=ours: ours().extended_plugin(),
+            {"NumPy series": peer},
+            error=lambda ours=ours, peer=peer: np.abs(ours().factors().variances - peer()[0]).max(),
+        )
+    yield Case(f"{size}, MLE", lambda: model.mle(x).u, {"Gram and eigh": lambda: floor(x)})
+    yield Case(
+        f"{size}, interval of the strength",
+        lambda: model.posterior(x).strength.interval(),
+        {"SciPy beta mixture": lambda: plain.strength_interval(x)},
+        error=lambda: np.abs(plain.strength_interval(x) - post.strength.interval()).max(),
+    )
+    for name, own, prior in [
+        ("predictive", model, None),
+        ("predictive with nothing known", free, None),
+        ("predictive with a SciPy prior", model, LOGNORMAL),
+        ("predictive with both", free, LOGNORMAL),
+    ]:
+        peer = functools.partial(plain.predictive, x, y, prior and prior["strength"], own is model)
+
+        def ours(own=own, prior=prior):
+            return own.posterior(x, prior=prior).predictive().logpdf(y)
+
+        yield Case(
+            f"{size}, {name}, 200 points",
+            ours,
+            {"NumPy series": peer},
+            error=lambda ours=ours, peer=peer: np.abs(ours() - peer()).max(),
         )
     extended, rng = post.extended_plugin(), np.random.default_rng(0)
-    frozen = stats.multivariate_normal(extended.mean(), extended.cov())
+    frozen, draw = stats.multivariate_normal(extended.mean(), extended.cov()), plain.sampler(x)
     yield Case(
         f"{size}, extended plug-in, 200 points",
         lambda: extended.logpdf(y),
@@ -120,7 +134,12 @@ def others(dim, n):
     yield Case(
         f"{size}, 1000 posterior draws",
         lambda: post.sample(1000, rng=rng),
-        {"SciPy's normal draws": lambda: frozen.rvs(1000, random_state=rng)},
+        {"NumPy rejection": lambda: draw(1000, rng)},
+    )
+    yield Case(
+        f"{size}, intervals of the direction, rtol = 0.005",
+        lambda: model.posterior(x, rtol=5e-3).interval(),
+        {"NumPy rejection": lambda: np.quantile(draw(40_000, rng), [0.025, 0.975], axis=0)},
     )
     yield Case(
         f"{size}, scikit-learn estimator",
@@ -137,6 +156,13 @@ def cases():
     yield Case(
         "Spike, l = 5, n = 20, batch of 5000",
         lambda: model.posterior(x, batch=True).eta_mean,
-        {"Gram and eigh": lambda: floor(x)},
+        {"NumPy series": lambda: plain.covariances(x)},
+        threads=True,
+    )
+    large, rows = spiked(1500, 2000)
+    yield Case(
+        "Spike, l = 1500, n = 2000, posterior mean",
+        lambda: large.posterior(rows).extended_plugin(),
+        {"the floor: Gram and eigh": lambda: floor(rows)},
         threads=True,
     )

@@ -32,7 +32,8 @@ pub struct Projection {
     pub along: Vec<f64>,
     /// For each point, its squared distance from the span of the axes.
     pub across: Vec<f64>,
-    residuals: Vec<f64>,
+    /// For each point, its part outside that span, if the axes leave any.
+    pub residuals: Vec<f64>,
 }
 
 impl Projection {
@@ -70,6 +71,13 @@ impl FactoredNormal {
 
     fn excess(&self) -> Vec<f64> {
         self.variances.iter().map(|variance| variance - self.floor).collect()
+    }
+
+    /// The inverse of the covariance, row by row.
+    pub fn precision(&self) -> Result<Vec<f64>> {
+        let excess: Vec<f64> =
+            self.variances.iter().map(|own| 1.0 / own - 1.0 / self.floor).collect();
+        low_rank_matrix(self.mean.len(), 1.0 / self.floor, &excess, self.axes())
     }
 
     pub fn ln_determinant(&self) -> f64 {

@@ -5,7 +5,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -135,6 +135,17 @@ pub fn map<T: Send>(count: usize, work: impl Fn(usize) -> Result<T> + Sync) -> R
         Ok(())
     })?;
     Ok(slots.into_iter().flatten().collect())
+}
+
+/// Runs work that has no checkpoints on a thread of its own, and waits for it. If the call is
+/// cancelled, that thread is left to finish unheeded.
+pub fn detached<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    let (running, finished) = mpsc::channel::<()>();
+    let thread = std::thread::spawn(move || (work(), drop(running)).0);
+    while finished.recv_timeout(POLL_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
+        checkpoint()?;
+    }
+    Ok(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
 }
 
 #[cfg(test)]

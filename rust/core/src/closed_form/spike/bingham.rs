@@ -6,13 +6,15 @@
 //!
 //! The path is a hyperbola near the saddle. Within 45 degrees of the vertical there the integrand
 //! cannot grow, whatever the gaps, so the midpoint rule converges at one known rate. A change of c
-//! is a change of the scale of z, so nearby values of c share a path and its product.
+//! is a change of the scale of z, so nearby values of c share a path and its product. Small values
+//! span many paths, so their constants come from a [`Taylor`] series.
 
 use std::f64::consts::PI;
 
 use rustc_hash::FxHashMap;
 
 use super::spectrum::{Spectrum, Update};
+use super::taylor::Taylor;
 use crate::closed_form::vectors::sum_over;
 use crate::numerics::elementary::{exp, ln, sin_cos};
 use crate::numerics::simd::*;
@@ -150,6 +152,8 @@ pub struct Bingham {
     /// The spacing of the paths in ln c.
     spacing: f64,
     paths: FxHashMap<i64, Path>,
+    /// An update has none.
+    taylor: Option<Taylor>,
 }
 
 /// Weighted sums over concentrations of means under the distribution.
@@ -172,6 +176,7 @@ impl Bingham {
             // The root is the greatest width that a saddle can have.
             spacing: 0.5 / (half_dim + CLEARANCE).sqrt(),
             paths: FxHashMap::default(),
+            taylor: update.is_none().then(|| Taylor::new(spectrum)),
         }
     }
 
@@ -188,8 +193,23 @@ impl Bingham {
         (key, ln_c - own)
     }
 
-    /// ln B, from ln c.
-    pub fn ln_constant(&mut self, ln_c: f64) -> f64 {
+    /// Replaces each ln c by ln B.
+    pub fn ln_constants(&mut self, values: &mut [f64]) {
+        for values in values.chunks_mut(LANES) {
+            let near = match &mut self.taylor {
+                Some(taylor) => {
+                    vectorized!(simd => taylor.ln_constant(exp(load(simd, values, values[0]))).to_array())
+                }
+                None => [f64::NAN; LANES],
+            };
+            for (value, near) in values.iter_mut().zip(near) {
+                *value = if near.is_nan() { self.integrate(*value) } else { near };
+            }
+        }
+    }
+
+    /// ln B along a path, from ln c.
+    fn integrate(&mut self, ln_c: f64) -> f64 {
         let (key, shift) = self.locate(ln_c);
         let (path, growth) = (&self.paths[&key], shift.exp_m1());
         let sum =

@@ -1,131 +1,54 @@
-//! Eigenvalues and eigenvectors of a symmetric matrix.
-//!
-//! A Gram matrix rarely has close eigenvalues. Each vector of its tridiagonal form then costs O(n)
-//! by a twisted factorisation (Parlett and Dhillon 1997), with one eigenvalue in each lane. That
-//! takes half the time of divide and conquer, which serves for the rest.
+//! Eigenvalues and eigenvectors of a symmetric matrix, by Householder's reduction to tridiagonal form.
 
-use faer::{MatRef, Side};
+use faer::MatRef;
+use smallvec::SmallVec;
 
-use crate::closed_form::vectors::{add_scaled, dot, row};
+use super::tridiagonal::{Eigen, rows_per_item, store_rows, tridiagonal_eigen};
+use crate::closed_form::vectors::{add_scaled, dot};
 use crate::numerics::simd::*;
-use crate::{Error, Result, vectorized};
+use crate::numerics::threads;
+use crate::{Result, vectorized};
 
-/// Larger matrices leave the cache, and are left to divide and conquer.
-const LARGEST: usize = 600;
-/// Vectors are made orthogonal explicitly where their eigenvalues are within this share of the norm.
-const CLOSE: f64 = 1e-4;
-
-pub struct Eigen {
-    /// Falling.
-    pub values: Vec<f64>,
-    /// A unit row for each.
-    pub vectors: Vec<f64>,
-}
-
-pub fn unsolved<E>(_: E) -> Error {
-    Error::Convergence("the eigenvalues of the data's scatter did not converge".into())
-}
+/// The least entries in a parallel band of one step of the reduction, and the most bands.
+const BAND: usize = 1 << 16;
+const MOST_BANDS: usize = 16;
 
 /// Only the lower triangle is read.
 pub fn eigen(matrix: MatRef<f64>) -> Result<Eigen> {
     let n = matrix.nrows();
     let (scale, stride) = (matrix.norm_max().max(f64::MIN_POSITIVE), n.next_multiple_of(LANES));
-    let scaled = || {
-        let mut rows = vec![0.0; n * stride];
-        for j in 0..n {
-            for i in j..n {
-                let entry = matrix[(i, j)] * (1.0 / scale);
-                (rows[i * stride + j], rows[j * stride + i]) = (entry, entry);
-            }
+    // Each row is kept up to the end of the vector that holds its diagonal entry.
+    let mut rows = vec![0.0; n * stride];
+    for i in 0..n {
+        for j in 0..n.min((i + 1).next_multiple_of(LANES)) {
+            rows[i * stride + j] = matrix[(i.max(j), i.min(j))] * (1.0 / scale);
         }
-        rows
-    };
-    let quick = if n <= LARGEST { vectorized!(simd => separated(simd, scaled(), n)) } else { None };
-    let mut found = match quick {
-        Some(found) => found,
-        None => {
-            let rows = scaled();
-            let matrix = MatRef::from_column_major_slice_with_stride(&rows, n, n, stride);
-            let all = matrix.self_adjoint_eigen(Side::Lower).map_err(unsolved)?;
-            let values = all.S().column_vector().iter().rev().copied().collect();
-            Eigen {
-                values,
-                vectors: (0..n).rev().flat_map(|j| all.U().col(j).iter()).copied().collect(),
+    }
+    let (diagonal, beside) = vectorized!(_ => tridiagonalize(&mut rows, n))?;
+    let mut found = tridiagonal_eigen(diagonal, beside)?;
+    threads::for_each(found.vectors.chunks_mut(rows_per_item(n) * n), |vectors| {
+        vectorized!(simd => {
+            let mut lanes = vec![V::splat(simd, 0.0); n];
+            for vectors in vectors.chunks_mut(LANES * n) {
+                gather(simd, vectors, n, #[inline(always)] |i, entries| lanes[i] = entries);
+                reflect_back(&rows, &mut lanes);
+                store_rows(&lanes, vectors);
             }
-        }
-    };
+        });
+        Ok(())
+    })?;
     found.values.iter_mut().for_each(|value| *value *= scale);
     Ok(found)
-}
-
-/// The falling eigenvalues of a positive semidefinite tridiagonal matrix, and the size of the first
-/// entry of each eigenvector. `beside` joins each row to the one before.
-pub fn tridiagonal_spectrum(
-    mut diagonal: Vec<f64>,
-    mut beside: Vec<f64>,
-) -> Result<(Vec<f64>, Vec<f64>)> {
-    let (n, scale) = (diagonal.len(), diagonal.iter().fold(f64::MIN_POSITIVE, |a, &b| a.max(b)));
-    if n == 1 {
-        return Ok((diagonal, vec![1.0]));
-    }
-    diagonal.iter_mut().chain(&mut beside).for_each(|entry| *entry /= scale);
-    let values = tridiagonal_values(diagonal.clone(), &beside).ok_or_else(|| unsolved(()))?;
-    let mut first = vec![0.0; n];
-    vectorized!(simd => {
-        let (mut work, mut lanes) = (vec![[V::splat(simd, 0.0); 2]; n], vec![V::splat(simd, 0.0); n]);
-        for at in (0..n).step_by(LANES) {
-            twisted_vectors(&diagonal, &beside, load(simd, &values[at..], values[at]), &mut work, &mut lanes);
-            store(lanes[0].abs(), &mut first[at..]);
-        }
-    });
-    Ok((values.iter().map(|value| value * scale).collect(), first))
-}
-
-/// The decomposition of padded rows, unless eigenvalues are too close to tell their vectors apart.
-#[inline(always)]
-fn separated<S: Simd>(simd: S, mut rows: Vec<f64>, n: usize) -> Option<Eigen> {
-    let (diagonal, beside) = tridiagonalize(simd, &mut rows, n);
-    let values = tridiagonal_values(diagonal.clone(), &beside)?;
-    let norm = values[0].abs().max(values[n - 1].abs());
-    let mut vectors = vec![0.0; n * n];
-    let mut work = vec![[V::splat(simd, 0.0); 2]; n];
-    let mut lanes = vec![V::splat(simd, 0.0); n];
-    for first in (0..n).step_by(LANES) {
-        let shifts = load(simd, &values[first..], values[first]);
-        let residual = twisted_vectors(&diagonal, &beside, shifts, &mut work, &mut lanes);
-        if !residual.simd_le(1e-13 * norm).all_true() {
-            return None;
-        }
-        reflect_back(&rows, &mut lanes);
-        for i in 0..n {
-            let entries = lanes[i].to_array();
-            for lane in 0..LANES.min(n - first) {
-                vectors[(first + lane) * n + i] = entries[lane];
-            }
-        }
-    }
-    for j in 1..n {
-        let (earlier, own) = vectors[..(j + 1) * n].split_at_mut(j * n);
-        for i in (0..j).rev().take_while(|&i| values[i] - values[j] <= CLOSE * norm) {
-            // Below this overlap, removing it leaves the length at one to rounding.
-            let overlap = dot(own, row(earlier, n, i));
-            if overlap.abs() > 1e-8 {
-                return None;
-            }
-            add_scaled(own, -overlap, row(earlier, n, i));
-        }
-    }
-    Some(Eigen { values, vectors })
 }
 
 /// Householder's reduction, from the last row up. Returns the diagonal, and the entry that joins
 /// each row to the one before. Row k is left holding its reflection I - u u', as u.
 #[inline(always)]
-fn tridiagonalize<S: Simd>(simd: S, rows: &mut [f64], n: usize) -> (Vec<f64>, Vec<f64>) {
+fn tridiagonalize(rows: &mut [f64], n: usize) -> Result<(Vec<f64>, Vec<f64>)> {
     let stride = rows.len() / n;
     let (mut diagonal, mut beside) = (vec![0.0; n], vec![0.0; n]);
     // The last reflection's update, v w' + w v', is subtracted in the pass that applies the next.
-    let (mut v, mut w, mut image) = (vec![0.0; stride], vec![0.0; stride], vec![0.0; stride]);
+    let (mut v, mut w, mut images) = (vec![0.0; stride], vec![0.0; stride], Vec::new());
     for k in (0..n).rev() {
         let (above, u) = rows[..(k + 1) * stride].split_at_mut(k * stride);
         add_scaled(&mut u[..=k], -v[k], &w);
@@ -141,111 +64,79 @@ fn tridiagonalize<S: Simd>(simd: S, rows: &mut [f64], n: usize) -> (Vec<f64>, Ve
         } else {
             u.fill(0.0);
         }
-        let count = k.div_ceil(LANES);
-        let [us, vs, ws] = [&*u, &v, &w].map(|all| &all.as_chunks::<LANES>().0[..count]);
-        for i in 0..k {
-            let entries = &mut above[i * stride..].as_chunks_mut::<LANES>().0[..count];
-            let (own_v, own_w, mut sum) =
-                (V::splat(simd, -v[i]), V::splat(simd, -w[i]), V::splat(simd, 0.0));
-            for c in 0..count {
-                let entry = V::load_array_ref(simd, &ws[c])
-                    .mul_add(own_v, V::load_array_ref(simd, &entries[c]));
-                let entry = V::load_array_ref(simd, &vs[c]).mul_add(own_w, entry);
-                entry.store_array(&mut entries[c]);
-                sum = entry.mul_add(V::load_array_ref(simd, &us[c]), sum);
-            }
-            image[i] = sum.reduce_sum();
+        sweep(above, [u, &v, &w], &mut images)?;
+        w.copy_from_slice(&images[..stride]);
+        for image in images.chunks(stride).skip(1) {
+            add_scaled(&mut w[..k], 1.0, image);
         }
-        let overlap = dot(&u[..k], &image);
-        add_scaled(&mut image[..k], -0.5 * overlap, u);
+        let overlap = dot(&u[..k], &w);
+        add_scaled(&mut w[..k], -0.5 * overlap, u);
         v.copy_from_slice(u);
-        std::mem::swap(&mut w, &mut image);
     }
-    (diagonal, beside)
+    Ok((diagonal, beside))
 }
 
-/// The eigenvalues, falling, by the QL iteration without square roots of Pal, Walker and Kahan.
-#[inline(always)]
-fn tridiagonal_values(mut d: Vec<f64>, beside: &[f64]) -> Option<Vec<f64>> {
-    let n = d.len();
-    let mut squares: Vec<f64> = beside[1..].iter().map(|e| e * e).chain([0.0]).collect();
-    let mut sweeps = 0..30 * n;
-    for low in 0..n {
-        while squares[low] > 1e-34 {
-            sweeps.next()?;
-            let high = low + squares[low..].iter().position(|&square| square <= 1e-34)?;
-            let root = squares[low].sqrt();
-            let slope = (d[low + 1] - d[low]) / (2.0 * root);
-            let shift = d[low] - root / (slope + (slope * slope + 1.0).sqrt().copysign(slope));
-            let (mut cosine, mut sine, mut gamma) = (1.0, 0.0, d[high] - shift);
-            let mut p = gamma * gamma;
-            for i in (low..high).rev() {
-                let (square, before) = (squares[i], (cosine, gamma));
-                let sum = p + square;
-                squares[i + 1] = sine * sum;
-                (cosine, sine) = (p / sum, square / sum);
-                gamma = cosine * (d[i] - shift) - sine * before.1;
-                d[i + 1] = before.1 + (d[i] - gamma);
-                p = if p > 1e-250 { gamma * gamma * (sum / p) } else { before.0 * square };
+/// Subtracts v w' + w v' from some leading rows, and multiplies the result by u. Each band of the
+/// triangle writes its share of that product to a row of `images`.
+fn sweep(mut rows: &mut [f64], uvw: [&[f64]; 3], images: &mut Vec<f64>) -> Result<()> {
+    let (stride, count) = (uvw[0].len(), rows.len() / uvw[0].len());
+    let bands = (count * count / (2 * BAND)).clamp(1, MOST_BANDS);
+    images.clear();
+    images.resize(bands * stride, 0.0);
+    let mut items = SmallVec::<[_; 1]>::new();
+    for (band, image) in images.chunks_mut(stride).enumerate().rev() {
+        let first = (count as f64 * (band as f64 / bands as f64).sqrt()) as usize / LANES * LANES;
+        let own;
+        (rows, own) = rows.split_at_mut(first * stride);
+        items.push((first, own, image));
+    }
+    threads::for_each(items.into_iter(), |(first, rows, image)| {
+        vectorized!(simd => for (pair, rows) in rows.chunks_mut(2 * stride).enumerate() {
+            match rows.split_at_mut(stride) {
+                (only, []) => sweep_rows(simd, first + 2 * pair, [only], uvw, image),
+                (even, odd) => sweep_rows(simd, first + 2 * pair, [even, odd], uvw, image),
             }
-            (squares[low], d[low]) = (sine * p, shift + gamma);
+        });
+        Ok(())
+    })
+}
+
+/// [`sweep`] for rows whose diagonal entries lie in one vector. An entry to the left of that stands
+/// for its mirror image too.
+#[inline(always)]
+fn sweep_rows<S: Simd, const ROWS: usize>(
+    simd: S,
+    first: usize,
+    rows: [&mut [f64]; ROWS],
+    [u, v, w]: [&[f64]; 3],
+    image: &mut [f64],
+) {
+    let (last, mut sums) = (first / LANES, [V::splat(simd, 0.0); ROWS]);
+    let mut own = [[0.0; 3]; ROWS];
+    for r in 0..ROWS {
+        own[r] = [u[first + r], -v[first + r], -w[first + r]];
+    }
+    let us = &u.as_chunks::<LANES>().0[..=last];
+    let (vs, ws) = (&v.as_chunks::<LANES>().0[..=last], &w.as_chunks::<LANES>().0[..=last]);
+    let mirrors = &mut image.as_chunks_mut::<LANES>().0[..=last];
+    for c in 0..last + 1 {
+        let mut mirror = V::load_array_ref(simd, &mirrors[c]);
+        for r in 0..ROWS {
+            let entries = &mut rows[r].as_chunks_mut::<LANES>().0[c];
+            let entry = V::load_array_ref(simd, &ws[c])
+                .mul_add(own[r][1], V::load_array_ref(simd, entries));
+            let entry = V::load_array_ref(simd, &vs[c]).mul_add(own[r][2], entry);
+            entry.store_array(entries);
+            sums[r] = entry.mul_add(V::load_array_ref(simd, &us[c]), sums[r]);
+            mirror = entry.mul_add(own[r][0], mirror);
+        }
+        if c < last {
+            mirror.store_array(&mut mirrors[c]);
         }
     }
-    d.sort_unstable_by(|a, b| b.total_cmp(a));
-    Some(d)
-}
-
-/// Writes the unit eigenvector for the eigenvalue in each lane, and returns its residual. The matrix
-/// is factored from both ends, and the two meet at the row where the vector is largest.
-#[inline(always)]
-fn twisted_vectors<S: Simd>(
-    diagonal: &[f64],
-    beside: &[f64],
-    shifts: V<S>,
-    ratios: &mut [[V<S>; 2]],
-    z: &mut [V<S>],
-) -> V<S> {
-    let (n, zero) = (diagonal.len(), splat(shifts, 0.0));
-    // Each of `ratios` holds z_(i-1) / z_i if the rows above hold, and z_(i+1) / z_i if those below do.
-    (ratios[0][0], ratios[n - 1][1]) = (zero, zero);
-    for i in 1..n {
-        let j = n - i;
-        ratios[i][0] =
-            ratio(beside[i], ratios[i - 1][0].mul_add(beside[i - 1], -shifts + diagonal[i - 1]));
-        let next = if j + 1 < n { beside[j + 1] } else { 0.0 };
-        ratios[j - 1][1] = ratio(beside[j], ratios[j][1].mul_add(next, -shifts + diagonal[j]));
+    for r in 0..ROWS {
+        image[first + r] += sums[r].reduce_sum();
     }
-    let (mut least, mut twist) = (zero + f64::INFINITY, zero);
-    for i in 0..n {
-        let next = if i + 1 < n { beside[i + 1] } else { 0.0 };
-        let misfit = ratios[i][1]
-            .mul_add(next, ratios[i][0].mul_add(beside[i], -shifts + diagonal[i]))
-            .abs();
-        let better = misfit.simd_lt(least);
-        (least, twist) = (better.select(misfit, least), better.select(zero + i as f64, twist));
-    }
-    let mut carried = zero;
-    for i in 0..n {
-        z[i] = twist.simd_eq(i as f64).select(zero + 1.0, carried);
-        carried = z[i] * ratios[i][1];
-    }
-    let mut square = zero;
-    for i in (0..n).rev() {
-        z[i] = twist.simd_gt(i as f64).select(carried, z[i]);
-        carried = z[i] * ratios[i][0];
-        square = z[i].mul_add(z[i], square);
-    }
-    let inverse = (zero + 1.0) / square.sqrt();
-    for entry in z {
-        *entry *= inverse;
-    }
-    square.is_finite().select(least * inverse, square)
-}
-
-/// Minus `entry` over a pivot. A zero pivot is moved by far less than its rounding.
-#[inline(always)]
-fn ratio<S: Simd>(entry: f64, pivot: V<S>) -> V<S> {
-    splat(pivot, -entry) / pivot.abs().simd_lt(1e-40).select(splat(pivot, 1e-40), pivot)
 }
 
 /// Applies the reflections of [`tridiagonalize`] to the vector in each lane.

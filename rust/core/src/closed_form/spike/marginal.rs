@@ -15,7 +15,7 @@ use super::prior::{StrengthPrior, WINDOW, is_integrable};
 use super::spectrum::{Spectrum, Update};
 use crate::closed_form::peaks::{self, Hint, Window, tabulate};
 use crate::integration::Tabulated;
-use crate::numerics::elementary::{exp, expm1, log_sum_exp};
+use crate::numerics::elementary::{exp, expm1, largest, ln, ln1p, log_sum_exp, softplus};
 use crate::numerics::simd::*;
 use crate::numerics::special::stirling_rest;
 use crate::numerics::threads;
@@ -32,6 +32,17 @@ pub struct Node {
     /// ln(tau - p).
     pub ln_concentration: f64,
     pub weight: f64,
+}
+
+pub fn mean_of(nodes: &[Node], value: impl Fn(&Node) -> f64) -> f64 {
+    nodes.iter().map(|node| node.weight * value(node)).sum()
+}
+
+/// The trapezoid rule for an unknown noise. Its weights are tilted.
+#[derive(Default)]
+struct NoiseRule {
+    ln_taus: Vec<f64>,
+    log_weights: Vec<f64>,
 }
 
 /// Whether the integral of this moment converges at large strength and at large noise.
@@ -66,8 +77,8 @@ pub struct Marginal<'a> {
     held: Option<f64>,
     /// The spacing of the trapezoid rule in ln(tau - p). Its nodes serve every strength.
     step: f64,
-    /// ln B at those nodes.
-    lattice: FxHashMap<i64, f64>,
+    /// ln B at those nodes, a vector at a time.
+    lattice: FxHashMap<i64, Lanes>,
     /// Moments whose integrands the rule must resolve too.
     moments: &'a [Powers],
 }
@@ -101,75 +112,69 @@ impl<'a> Marginal<'a> {
         }
     }
 
-    /// The first two factors, at ln(1 + strength) and at each ln tau.
-    fn ln_factors(&self, ln_stretch: f64, ln_taus: [f64; LANES]) -> [f64; LANES] {
+    /// The log of the first two factors, and of the tilt.
+    #[inline(always)]
+    fn ln_factors<S: Simd>(&self, strength: V<S>, ln_stretch: V<S>, ln_tau: V<S>) -> V<S> {
         let (Spectrum { dof, dim, .. }, [rows, rise, rest]) = (self.spectrum, self.added);
-        vectorized!(simd => {
-            let ln_tau = V::load_array(simd, ln_taus);
-            let t = ln_tau - (ln_stretch + self.ln_peak);
-            let volume = ln_tau.mul_add((dim - 1) as f64, t);
-            let mut sum = volume * *dof - expm1(t) * (self.peak * self.spectrum.top());
-            sum -= expm1(ln_tau) * self.rest;
-            if rows > 0.0 {
-                sum += volume + self.ln_peak - exp(t) * (rise * self.peak) - exp(ln_tau) * rest;
-            }
-            (sum * 0.5).to_array()
-        })
+        let t = ln_tau - (ln_stretch + self.ln_peak);
+        let volume = ln_tau.mul_add((dim - 1) as f64, t);
+        let mut sum = volume * *dof - expm1(t) * (self.peak * self.spectrum.top());
+        sum -= expm1(ln_tau) * self.rest;
+        if rows > 0.0 {
+            sum += volume + self.ln_peak - exp(t) * (rise * self.peak) - exp(ln_tau) * rest;
+        }
+        sum.mul_add(0.5, self.ln_tilt(strength, ln_tau))
     }
 
     /// The log of the factor by which the rule is fitted to the moments.
-    fn ln_tilt(&self, strength: f64, ln_tau: f64) -> f64 {
-        if self.moments.is_empty() {
-            return 0.0;
+    #[inline(always)]
+    fn ln_tilt<S: Simd>(&self, strength: V<S>, ln_tau: V<S>) -> V<S> {
+        let mut sum = splat(strength, 0.0);
+        for &(p, q) in self.moments {
+            sum += softplus(ln(strength * self.peak) * p - ln_tau * q - sum);
         }
-        let relative = (strength * self.peak).ln();
-        let terms = self.moments.iter().map(|(p, q)| p * relative - q * ln_tau);
-        let top = terms.clone().fold(0.0, f64::max);
-        top + ((-top).exp() + terms.map(|term| (term - top).exp()).sum::<f64>()).ln()
+        sum
     }
 
-    /// Visits ln tau and the tilted log weight of each node of the rule for the noise.
-    fn conditional(&mut self, strength: f64, mut visit: impl FnMut(f64, f64)) -> Result<()> {
+    /// Fills `rule` with that for an unknown noise, at one strength.
+    fn noise_rule(&mut self, strength: f64, rule: &mut NoiseRule) -> Result<()> {
         let (ln_stretch, ln_share) = (strength.ln_1p(), -strength.recip().ln_1p());
-        if let Some(ln_tau) = self.held {
-            let value = self.ln_factors(ln_stretch, [ln_tau; LANES])[0]
-                + self.bingham.ln_constant(ln_share + ln_tau);
-            visit(ln_tau, value + self.ln_tilt(strength, ln_tau));
-            return Ok(());
-        }
         let [rows, rise, rest] = self.added;
         let sum = self.rest + rest + (self.spectrum.top() + rise) / (1.0 + strength);
         let guess = ((self.spectrum.dof + rows) * self.spectrum.dim as f64 / sum).ln();
-        let (start, ln_step) = (((guess + ln_share) / self.step).round() as i64, self.step.ln());
-        let mut top = f64::NEG_INFINITY;
-        for (first, stride) in [(start, -1), (start + 1, 1)] {
-            let (step, mut factors) = (self.step, [0.0; LANES]);
-            let node = |count: usize| first + stride * count as i64;
-            let ln_tau_at = |count: usize| node(count) as f64 * step - ln_share;
-            for count in 0.. {
-                if count % LANES == 0 {
-                    factors = self.ln_factors(
-                        ln_stretch,
-                        std::array::from_fn(|lane| ln_tau_at(count + lane)),
-                    );
+        let start = ((guess + ln_share) / self.step / LANES as f64).floor() as i64;
+        let (step, mut top) = (self.step, f64::NEG_INFINITY);
+        rule.ln_taus.clear();
+        rule.log_weights.clear();
+        for (mut vector, stride, end) in [(start, -1, 0), (start + 1, 1, LANES - 1)] {
+            loop {
+                let mut ln_cs = [0.0; LANES];
+                for (node, ln_c) in (vector * LANES as i64..).zip(&mut ln_cs) {
+                    *ln_c = node as f64 * step;
                 }
-                let (index, ln_tau) = (node(count), ln_tau_at(count));
-                let ln_constant = *self
-                    .lattice
-                    .entry(index)
-                    .or_insert_with(|| self.bingham.ln_constant(index as f64 * step));
-                let value = factors[count % LANES] + ln_constant + self.ln_tilt(strength, ln_tau);
-                visit(ln_tau, value + ln_step);
-                top = top.max(value);
-                if value.is_nan() || value <= top - 28.0 {
+                let constants = *self.lattice.entry(vector).or_insert_with(|| {
+                    let mut values = ln_cs;
+                    self.bingham.ln_constants(&mut values);
+                    values.map(|value| value + step.ln())
+                });
+                let [ln_taus, values] = vectorized!(simd => {
+                    let ln_tau = V::load_array(simd, ln_cs) - ln_share;
+                    let own = self.ln_factors(V::splat(simd, strength), V::splat(simd, ln_stretch), ln_tau);
+                    [ln_tau.to_array(), (own + V::load_array(simd, constants)).to_array()]
+                });
+                rule.ln_taus.extend(ln_taus);
+                rule.log_weights.extend(values);
+                top = top.max(largest(&values));
+                if values[end].is_nan() || values[end] <= top - 28.0 {
                     break;
                 }
-                if ln_tau < -690.0 {
+                if ln_taus[0] < -690.0 {
                     fail!(
                         Convergence,
                         "the tail of the noise's posterior falls too slowly to integrate; more rows are needed"
                     );
                 }
+                vector += stride;
             }
         }
         Ok(())
@@ -178,16 +183,26 @@ impl<'a> Marginal<'a> {
     /// The log density of the prior's coordinate, up to a constant.
     pub fn log_density(&mut self, points: &[f64], out: &mut [f64]) -> Result<()> {
         threads::checkpoint()?;
-        let (strengths, mut terms) = (self.prior.in_coordinate(points, out)?, Vec::new());
-        for (out, strength) in out.iter_mut().zip(strengths).filter(|(out, _)| out.is_finite()) {
-            terms.clear();
-            self.conditional(strength, |_, value| terms.push(value))?;
-            *out += if let [only] = terms[..] { only } else { log_sum_exp(&terms) };
-        }
+        let strengths = self.prior.in_coordinate(points, out)?;
+        let Some(ln_tau) = self.held else {
+            let mut rule = NoiseRule::default();
+            for (out, strength) in out.iter_mut().zip(strengths).filter(|(out, _)| out.is_finite())
+            {
+                self.noise_rule(strength, &mut rule)?;
+                *out += log_sum_exp(&rule.log_weights);
+            }
+            return Ok(());
+        };
+        let mut constants = strengths.clone();
+        vectorized!(simd => map(simd, &mut constants, #[inline(always)] |strength| ln_tau - ln1p(1.0 / strength)));
+        self.bingham.ln_constants(&mut constants);
+        vectorized!(simd => update(simd, [&strengths, &constants], [out], #[inline(always)] |[strength, constant], [out]| {
+            [out + constant + self.ln_factors(strength, ln1p(strength), V::splat(simd, ln_tau))]
+        }));
         Ok(())
     }
 
-    /// The peak of the likelihood if the direction were known, and those of the prior.
+    /// Around the peak of the likelihood if the direction were known.
     fn hints(&self) -> Vec<Hint> {
         let [rows, rise, rest] = self.added;
         let (n, top) = ((self.spectrum.dof + rows).max(1.0), self.spectrum.top() + rise);
@@ -195,19 +210,7 @@ impl<'a> Marginal<'a> {
         let tau = self.held.map_or(if pooled.is_finite() { pooled } else { 1.0 }, f64::exp);
         let spread = (2.0 / n).sqrt();
         let strength = (tau * top / n - 1.0).max(spread);
-        let centre = self.prior.coordinate(strength);
-        let width = (self.prior.coordinate(strength + spread * (1.0 + strength)) - centre)
-            .max(spread)
-            .min(1.0);
-        let own = if centre.is_finite() {
-            Hint { centre, width }
-        } else {
-            Hint { centre: 0.0, width: 1.0 }
-        };
-        // A broad prior needs no scan of its own.
-        let narrow =
-            self.prior.peaks.iter().filter(|peak| peak.width < 0.5 || self.prior.peaks.len() > 1);
-        narrow.copied().chain([own]).collect()
+        self.prior.hints(strength, spread * (1.0 + strength), spread)
     }
 
     /// The distribution of the prior's coordinate.
@@ -236,17 +239,23 @@ impl<'a> Marginal<'a> {
     /// A rule that is accurate for these moments, with weights that sum to one.
     pub fn nodes(&mut self, moments: &'a [Powers]) -> Result<Vec<Node>> {
         self.moments = moments;
-        let (mut nodes, mut inner) = (Vec::new(), Vec::new());
+        let (mut nodes, mut rule) = (Vec::new(), NoiseRule::default());
         for (x, weight) in self.tabulate(1.0)?.nodes().filter(|node| node.1 > 1e-20) {
             let strength = self.prior.strength(x).0;
-            inner.clear();
-            self.conditional(strength, |ln_tau, value| inner.push((ln_tau, value)))?;
-            let total = log_sum_exp(&inner.iter().map(|node| node.1).collect::<Vec<_>>());
-            nodes.extend(inner.iter().map(|&(ln_tau, value)| Node {
+            match self.held {
+                Some(ln_tau) => rule = NoiseRule { ln_taus: vec![ln_tau], log_weights: vec![0.0] },
+                None => self.noise_rule(strength, &mut rule)?,
+            }
+            let (total, ln_share) = (log_sum_exp(&rule.log_weights), -strength.recip().ln_1p());
+            let NoiseRule { ln_taus, log_weights: shares } = &mut rule;
+            vectorized!(simd => update(simd, [ln_taus], [shares], #[inline(always)] |[ln_tau], [log_weight]| {
+                [exp(log_weight - total - self.ln_tilt(V::splat(simd, strength), ln_tau))]
+            }));
+            nodes.extend(ln_taus.iter().zip(&*shares).map(|(ln_tau, share)| Node {
                 strength,
                 noise: (-ln_tau).exp(),
-                ln_concentration: ln_tau - strength.recip().ln_1p(),
-                weight: weight * (value - total - self.ln_tilt(strength, ln_tau)).exp(),
+                ln_concentration: ln_tau + ln_share,
+                weight: weight * share,
             }));
         }
         self.moments = &[];

@@ -1,30 +1,35 @@
 //! The spiked covariance model, N(mean, noise (I + strength w w')) with w a unit vector.
 //!
-//! The posterior needs one eigendecomposition of the scatter. After that, the default prior has a
-//! [`series`], and any prior has a [`marginal`] density of the strength from contour integrals.
+//! The posterior needs one eigendecomposition of the scatter. After that, means and predictions
+//! have a [`series`] unless the spike is strong, and there is always a [`marginal`] density of the
+//! strength from contour integrals.
 
-pub mod bingham;
+mod bingham;
 mod draws;
 mod eigen;
-pub mod marginal;
+mod entries;
+mod marginal;
 mod posterior;
 mod predictive;
 pub mod prior;
 pub mod scatter;
-pub mod series;
-pub mod spectrum;
+mod series;
+mod shrinkage;
+mod spectrum;
+mod strength;
+mod taylor;
+mod tridiagonal;
 
 use std::f64::consts::TAU;
 use std::sync::Arc;
 
-pub use eigen::tridiagonal_spectrum;
 pub use posterior::SpikePosterior;
-pub use predictive::Strength;
 use prior::StrengthPrior;
 use scatter::Scatter;
+pub use strength::Strength;
+pub use tridiagonal::tridiagonal_spectrum;
 
 use super::normal::Projection;
-use super::peaks::TOLERANCE;
 use super::vectors::*;
 use super::{FactoredNormal, require_exact};
 use crate::interface::*;
@@ -256,12 +261,11 @@ impl Bayes for SpikeBayes {
         options: &Options,
     ) -> Result<Arc<dyn Posterior>> {
         require_exact(options)?;
-        let tolerance = options.rtol.map_or(TOLERANCE, |rtol| rtol.min(TOLERANCE));
         Ok(Arc::new(SpikePosterior::new(
             self.model.clone(),
             self.prior.clone(),
             statistic,
-            tolerance,
+            options.rtol,
         )?))
     }
 }

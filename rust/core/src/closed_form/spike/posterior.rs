@@ -3,14 +3,15 @@
 use std::sync::{Arc, OnceLock};
 
 use super::SpikedCovariance;
-use super::marginal::{Marginal, Node, Powers, has_moment};
+use super::entries::Entries;
+use super::marginal::{Marginal, Node, Powers, has_moment, mean_of};
 use super::predictive::Predictive;
 use super::prior::{StrengthPrior, is_integrable};
 use super::scatter::Scatter;
 use super::series::{self, Sums};
 use super::spectrum::Spectrum;
 use crate::closed_form::FactoredNormal;
-use crate::closed_form::peaks::{LEAST_TAIL, summit};
+use crate::closed_form::peaks::{LEAST_TAIL, TOLERANCE, summit};
 use crate::closed_form::vectors::*;
 use crate::integration::Tabulated;
 use crate::interface::*;
@@ -40,9 +41,10 @@ pub struct SpikePosterior {
     /// The variance that is one in the spectrum's units.
     pub(super) unit: f64,
     pub(super) tolerance: f64,
+    entries: Entries,
     log_base: f64,
     axes: Arc<Axes>,
-    sums: OnceLock<Option<Sums>>,
+    sums: OnceLock<Result<Option<Sums>>>,
     integral: OnceLock<Result<(f64, f64)>>,
     /// The distribution of the prior's coordinate.
     table: OnceLock<Result<Tabulated>>,
@@ -55,7 +57,7 @@ impl SpikePosterior {
         model: Arc<SpikedCovariance>,
         prior: Arc<StrengthPrior>,
         statistic: Statistic,
-        tolerance: f64,
+        rtol: Option<f64>,
     ) -> Result<Self> {
         let Statistic { n, summary, log_base } = statistic;
         let (dim, scatter) = (model.dim, Scatter::of(&summary, model.dim));
@@ -105,7 +107,8 @@ impl SpikePosterior {
             n,
             spectrum,
             unit,
-            tolerance,
+            tolerance: rtol.map_or(TOLERANCE, |rtol| rtol.min(TOLERANCE)),
+            entries: Entries::new(rtol),
             log_base,
             axes,
             sums,
@@ -130,10 +133,10 @@ impl SpikePosterior {
     }
 
     /// The results of the series, where that serves.
-    pub(super) fn sums(&self) -> Option<&Sums> {
-        self.sums
-            .get_or_init(|| self.prior.is_default().then(|| series::sums(&self.spectrum)).flatten())
-            .as_ref()
+    pub(super) fn sums(&self) -> Result<Option<&Sums>> {
+        let serves = self.prior.is_default() || self.tolerance >= TOLERANCE;
+        let make = || if serves { series::sums(&self.spectrum, &self.prior) } else { Ok(None) };
+        cached(&self.sums, make).map(Option::as_ref)
     }
 
     /// The log of the marginal density's integral, and its error.
@@ -166,8 +169,8 @@ impl SpikePosterior {
     }
 
     pub fn log_bayes_factor(&self) -> Result<f64> {
-        match self.sums() {
-            Some(sums) => Ok(sums.log_bayes_factor),
+        match self.sums()? {
+            Some(sums) => Ok(sums.log_mass - self.prior.log_mass()?),
             None => self.marginal().log_bayes_factor(self.integral()?.0),
         }
     }
@@ -184,9 +187,9 @@ impl SpikePosterior {
             .known_log_base()?;
         // The Bayes factor and the evidence for no spike cancel as the spike grows, but the series
         // serves only small ones.
-        let standard = match self.sums() {
-            Some(sums) => {
-                sums.log_bayes_factor - 0.5 * (self.spectrum.top() + self.spectrum.rest())
+        let standard = match self.sums()? {
+            Some(_) => {
+                self.log_bayes_factor()? - 0.5 * (self.spectrum.top() + self.spectrum.rest())
             }
             None => self.marginal().log_evidence(self.integral()?.0)?,
         };
@@ -199,7 +202,7 @@ impl SpikePosterior {
         const MOMENTS: [Powers; 2] = [(0.0, 1.0), (1.0, 1.0)];
         self.require_moments("the posterior mean of the covariance", &MOMENTS)?;
         let make = || {
-            let (noise, excess) = match self.sums() {
+            let (noise, excess) = match self.sums()? {
                 Some(sums) => (sums.noise, sums.excess.clone()),
                 None => {
                     let mut marginal = self.marginal();
@@ -228,7 +231,7 @@ impl SpikePosterior {
 
     pub(super) fn strength_mean(&self) -> Result<f64> {
         self.require_moments("the mean of strength", &[(1.0, 0.0)])?;
-        match self.sums() {
+        match self.sums()? {
             Some(sums) => Ok(sums.strength),
             None => Ok(mean_of(&self.marginal().nodes(&[(1.0, 0.0)])?, |node| node.strength)),
         }
@@ -241,7 +244,7 @@ impl SpikePosterior {
     fn mean(&self) -> Result<Vec<f64>> {
         let strength = self.strength_mean()?;
         self.require_moments("the mean of noise", &[(0.0, 1.0)])?;
-        let noise = match self.sums() {
+        let noise = match self.sums()? {
             Some(sums) => sums.noise,
             None if self.spectrum.known_noise => 1.0,
             None => mean_of(&self.marginal().nodes(&[(0.0, 1.0)])?, |node| node.noise),
@@ -344,14 +347,9 @@ impl SpikePosterior {
             let precision = cached(&self.precision, || self.marginal().tabulate_precision())?;
             noise *= (-precision.quantile(level.above, level.below)).exp();
         }
-        let (direction, mean): (Vec<f64>, Vec<f64>) =
-            self.sampled_quantiles(level)?.iter().map(|&[w, mean]| (w, mean)).unzip();
+        let (direction, mean) = self.entries.quantiles(self, level)?;
         Ok(self.model.point(strength, &direction, noise, &mean))
     }
-}
-
-pub(super) fn mean_of(nodes: &[Node], value: impl Fn(&Node) -> f64) -> f64 {
-    nodes.iter().map(|node| node.weight * value(node)).sum()
 }
 
 impl Posterior for SpikePosterior {
@@ -370,26 +368,24 @@ impl Posterior for SpikePosterior {
                 Ok(self.model.expectation(&extended.mean, &extended.covariance()?))
             }
             Estimate::LogEvidence => Ok(vec![self.log_evidence()?]),
-            Estimate::Error => {
-                Ok(vec![if self.sums().is_some() { 0.0 } else { self.integral()?.1 }])
-            }
+            Estimate::Error => Ok(vec![match self.sums()? {
+                Some(_) if self.prior.is_default() => 0.0,
+                Some(_) => TOLERANCE,
+                None => self.integral()?.1,
+            }]),
         }
     }
 
     fn sample(&self, seed: u64, out: &mut [f64]) -> Result<()> {
-        self.table()?;
-        let dim = self.model.dim;
-        draw_rows(seed, self.model.size(), out, |rng, row| {
-            let (head, tail) = row.split_at_mut(1 + dim);
-            let draw = self.draw_with_direction(rng, &mut head[1..])?;
-            head[0] = draw.strength;
+        self.draw_rows(seed, self.model.size(), out, |scales, direction, stream, row| {
+            let (head, tail) = row.split_at_mut(1 + direction.len());
+            head[0] = scales.strength;
+            head[1..].copy_from_slice(direction);
             let (noise, mean) = tail.split_at_mut(usize::from(self.model.noise.is_none()));
-            noise.fill(draw.noise);
+            noise.fill(scales.noise);
             if !mean.is_empty() {
-                mean.copy_from_slice(&head[1..]);
-                self.scatter_about_origin(&draw, 1.0 / self.n, rng, mean);
+                self.draw_about_origin((scales, direction), 1.0 / self.n, stream, mean);
             }
-            Ok(())
         })
     }
 

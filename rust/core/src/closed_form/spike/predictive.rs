@@ -1,14 +1,14 @@
-//! The Bayesian predictive density of a spiked covariance, and the distribution of its strength.
+//! The Bayesian predictive density of a spiked covariance.
 
 use std::f64::consts::TAU;
 use std::sync::Arc;
 
 use super::marginal::Marginal;
-use super::posterior::{FURTHEST, SpikePosterior, mean_of};
+use super::posterior::{FURTHEST, SpikePosterior};
 use super::series;
 use crate::closed_form::normal::Projection;
-use crate::closed_form::vectors::{draw_rows, row};
-use crate::interface::{Density, Probability, Support};
+use crate::closed_form::vectors::row;
+use crate::interface::{Density, Support};
 use crate::numerics::threads;
 use crate::{Result, require};
 
@@ -38,6 +38,7 @@ impl Density for Predictive {
         let (posterior, scatter) = (&*self.0, self.0.scatter());
         let (dim, rank) = (posterior.model.dim, scatter.values.len());
         let precision = 1.0 / (posterior.unit * posterior.widening());
+        let sums = posterior.sums()?;
         let blocks = points.chunks(BLOCK * dim).zip(out.chunks_mut(BLOCK)).enumerate();
         threads::for_each_with(blocks, Projection::default, |projection, (block, (points, out))| {
             projection.fill(points, scatter.origin, scatter.axes);
@@ -46,13 +47,11 @@ impl Density for Predictive {
                 squares.extend(row(&projection.along, rank, i).iter().map(|c| c * c * precision));
                 squares.push(projection.across[i] * precision);
             }
-            match posterior.sums() {
-                Some(sums) => series::log_predictive(
-                    &posterior.spectrum,
-                    sums.log_bayes_factor,
-                    &squares,
-                    out,
-                ),
+            match sums {
+                Some(sums) => {
+                    let SpikePosterior { spectrum, prior, .. } = posterior;
+                    series::log_predictive(spectrum, prior, sums.log_mass, &squares, out)?
+                }
                 None => out.fill(f64::NAN),
             }
             for i in 0..out.len() {
@@ -88,78 +87,8 @@ impl Density for Predictive {
     }
 
     fn sample(&self, seed: u64, out: &mut [f64]) -> Result<()> {
-        self.0.table()?;
-        draw_rows(seed, self.0.model.dim, out, |rng, row| {
-            let draw = self.0.draw_with_direction(rng, row)?;
-            self.0.scatter_about_origin(&draw, self.0.widening(), rng, row);
-            Ok(())
+        self.0.draw_rows(seed, self.0.model.dim, out, |scales, direction, stream, row| {
+            self.0.draw_about_origin((scales, direction), self.0.widening(), stream, row)
         })
-    }
-}
-
-/// The marginal posterior of the strength.
-pub struct Strength(pub Arc<SpikePosterior>);
-
-impl Density for Strength {
-    fn support(&self) -> Vec<Support> {
-        vec![Support::Interval(self.0.prior.support.0, self.0.prior.support.1)]
-    }
-
-    fn log_density(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
-        let (prior, log_mass) = (&self.0.prior, self.0.integral()?.0);
-        let blocks = points.chunks(16 * BLOCK).zip(out.chunks_mut(16 * BLOCK));
-        threads::for_each_with(
-            blocks,
-            || self.0.marginal(),
-            |marginal, (points, out)| {
-                let coordinates: Vec<f64> = points
-                    .iter()
-                    .map(|&strength| prior.coordinate(strength).clamp(-600.0, 600.0))
-                    .collect();
-                marginal.log_density(&coordinates, out)?;
-                for i in 0..out.len() {
-                    let inside =
-                        (prior.support.0..=prior.support.1.min(f64::MAX)).contains(&points[i]);
-                    out[i] = if inside {
-                        out[i] - prior.strength(coordinates[i]).1 - log_mass
-                    } else {
-                        f64::NEG_INFINITY
-                    };
-                }
-                Ok(())
-            },
-        )
-    }
-
-    fn mean(&self) -> Result<Vec<f64>> {
-        Ok(vec![self.0.strength_mean()?])
-    }
-
-    fn covariance(&self) -> Result<Vec<f64>> {
-        self.0.require_moments("the variance of strength", &[(2.0, 0.0)])?;
-        let nodes = self.0.marginal().nodes(&[(2.0, 0.0)])?;
-        let mean = mean_of(&nodes, |node| node.strength);
-        Ok(vec![mean_of(&nodes, |node| (node.strength - mean).powi(2))])
-    }
-
-    fn sample(&self, seed: u64, out: &mut [f64]) -> Result<()> {
-        self.0.table()?;
-        draw_rows(seed, 1, out, |rng, row| self.0.draw_strength(rng).map(|draw| row[0] = draw))
-    }
-
-    fn tails(&self, points: &[f64]) -> Result<Vec<Probability>> {
-        let table = self.0.table()?;
-        Ok(points
-            .iter()
-            .map(|&strength| table.tails(self.0.prior.coordinate(strength)).into())
-            .collect())
-    }
-
-    fn quantile(&self, level: Probability) -> Result<f64> {
-        match level {
-            Probability { below: 0.0, .. } => Ok(self.0.prior.support.0),
-            Probability { above: 0.0, .. } => Ok(self.0.prior.support.1),
-            _ => self.0.strength_quantile(level),
-        }
     }
 }

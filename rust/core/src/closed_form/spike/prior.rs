@@ -3,6 +3,7 @@
 
 use std::sync::OnceLock;
 
+use super::shrinkage::Tables;
 use crate::closed_form::peaks::{Hint, Window, summit, tabulate};
 use crate::expression::{Columns, Tape};
 use crate::integration::Tabulated;
@@ -19,7 +20,7 @@ const MAX_PEAKS: usize = 32;
 enum Form {
     /// strength^a (1 + strength)^b.
     Powers(f64, f64),
-    Written(Tape, Option<Callback>),
+    Written(Box<Tape>, Option<Callback>),
 }
 
 /// A log density near a pole or a zero at an end of its support. The strength there cannot hold its
@@ -38,9 +39,10 @@ pub struct StrengthPrior {
     /// The power of the strength that the density follows toward zero, and toward infinity.
     pub powers: (f64, f64),
     /// Of a user's density, in the coordinate.
-    pub peaks: Vec<Hint>,
+    peaks: Vec<Hint>,
     ends: [Option<End>; 2],
     log_mass: OnceLock<Result<f64>>,
+    pub(super) moments: Tables,
 }
 
 impl StrengthPrior {
@@ -48,7 +50,7 @@ impl StrengthPrior {
         let (dim, whole) = (dim as f64, (0.0, f64::INFINITY));
         let written = |function: &crate::expression::Function, callback| {
             require!(function.inputs() == 1, "prior must be a density of strength alone");
-            Ok(Form::Written(Tape::new(function, 1), callback))
+            Ok(Form::Written(Box::new(Tape::new(function, 1)), callback))
         };
         let (name, form, (lower, upper)) = match prior {
             Prior::Default | Prior::UniformShrinkage => {
@@ -77,6 +79,7 @@ impl StrengthPrior {
             peaks: Vec::new(),
             ends: [None; 2],
             log_mass: OnceLock::new(),
+            moments: Tables::default(),
         };
         if let Form::Powers(a, b) = made.form {
             made.powers = (a, a + b);
@@ -190,6 +193,21 @@ impl StrengthPrior {
             Ok(Hint { centre, width: width.min(1.0) })
         };
         peaks.iter().take(MAX_PEAKS).map(hint).collect()
+    }
+
+    /// Where the product of this density and a factor may have peaks. The factor has one at
+    /// `strength`, with a standard deviation of `spread`, and of at least `least` in the coordinate.
+    pub fn hints(&self, strength: f64, spread: f64, least: f64) -> Vec<Hint> {
+        let centre = self.coordinate(strength);
+        let width = (self.coordinate(strength + spread) - centre).max(least).min(1.0);
+        let own = if centre.is_finite() {
+            Hint { centre, width }
+        } else {
+            Hint { centre: 0.0, width: 1.0 }
+        };
+        // A broad prior needs no scan of its own.
+        let narrow = self.peaks.iter().filter(|peak| peak.width < 0.5 || self.peaks.len() > 1);
+        narrow.copied().chain([own]).collect()
     }
 
     /// The strength at a coordinate, and the log of its derivative. It stays off the support's ends,

@@ -5,7 +5,8 @@
 
 use faer::{Mat, MatMut, MatRef};
 
-use super::eigen::{Eigen, eigen, unsolved};
+use super::eigen::eigen;
+use super::tridiagonal::{Eigen, interruptible, unsolved};
 use crate::closed_form::vectors::*;
 use crate::interface::{Data, Statistic};
 use crate::{Result, fail, require};
@@ -182,7 +183,8 @@ fn decompose(origin: &[f64], rows: &[f64]) -> Result<Vec<f64>> {
         }
         return assemble(origin, &values, |axes| product(axes, columns, square(&vectors), false));
     }
-    let found = (columns * faer::Scale(1.0 / trace.sqrt())).thin_svd().map_err(unsolved)?;
+    let scaled = columns * faer::Scale(1.0 / trace.sqrt());
+    let found = interruptible(size, move || scaled.thin_svd().map_err(unsolved))?;
     let noise = 8.0 * f64::EPSILON * (dim.max(count) as f64).sqrt();
     for (value, &root) in values.iter_mut().zip(found.S().column_vector().iter()) {
         *value = if root > noise { root * root * trace } else { 0.0 };

@@ -1,17 +1,19 @@
-//! The posterior under the default prior, as a series of positive terms.
+//! The posterior as a series of positive terms.
 //!
 //! With b = strength / (1 + strength) and a the eigenvalues over two, the likelihood averaged over
 //! directions is (1 - b)^(n/2) times the sum of b^k d_k / (dim/2)_k, where d_k is the coefficient
-//! of u^k in the product of (1 - a_j u)^(-1/2). Under a uniform b each power integrates to a beta
-//! function, and an unknown noise adds a gamma function. About max a terms are needed.
+//! of u^k in the product of (1 - a_j u)^(-1/2). Each power integrates to a moment of the
+//! [`Shrinkage`], and an unknown noise adds a gamma function. About max a terms are needed.
 
 use std::f64::consts::TAU;
 
+use super::prior::{StrengthPrior, is_integrable};
+use super::shrinkage::Shrinkage;
 use super::spectrum::Spectrum;
 use crate::numerics::elementary::{exp, ln, ln1p};
 use crate::numerics::simd::*;
 use crate::numerics::special::stirling_rest;
-use crate::vectorized;
+use crate::{Result, vectorized};
 
 /// Past this many terms, a contour integral is quicker.
 const MAX_TERMS: f64 = 12_000.0;
@@ -23,6 +25,8 @@ const STRIDE: usize = 8;
 struct Weights<S: Simd> {
     half_dim: f64,
     half_dof: f64,
+    /// M_(k + 1) / M_k is at most (k + 1) / (k + 1 + this).
+    lead: f64,
     /// At least the largest a.
     top: V<S>,
     /// With an unknown noise, one over the sum of a.
@@ -32,11 +36,13 @@ struct Weights<S: Simd> {
 impl<S: Simd> Weights<S> {
     /// For the spectrum with `rows` more rows, whose squared lengths sum to `added`.
     #[inline(always)]
-    fn new(spectrum: &Spectrum, rows: f64, added: V<S>) -> Self {
+    fn new(spectrum: &Spectrum, prior: &StrengthPrior, rows: f64, added: V<S>) -> Self {
+        let half_dof = 0.5 * (spectrum.dof + rows);
         let trace = added + (spectrum.top() + spectrum.rest());
         Self {
             half_dim: 0.5 * spectrum.dim as f64,
-            half_dof: 0.5 * (spectrum.dof + rows),
+            half_dof,
+            lead: if prior.is_default() { half_dof + 1.0 } else { 0.0 },
             top: (added + spectrum.top()) * 0.5,
             inverse_trace: if spectrum.known_noise {
                 None
@@ -63,31 +69,42 @@ impl<S: Simd> Weights<S> {
 
     /// The weight of d_(k + 1) over that of d_k.
     #[inline(always)]
-    fn step(&self, k: f64) -> V<S> {
-        self.precision(k, (k + 1.0) / ((self.half_dim + k) * (self.half_dof + k + 2.0)))
+    fn step(&self, shrinkage: &Shrinkage, k: f64) -> V<S> {
+        self.precision(k, shrinkage.ratio(k, self.half_dim + k))
     }
 
     /// A bound on the ratio of each term after number k to the one before.
     #[inline(always)]
     fn decay(&self, k: f64) -> V<S> {
-        let now = self.top * self.precision(k, 1.0 / (self.half_dof + k + 2.0));
+        let now = self.top * self.precision(k, 1.0 / (self.lead + k + 1.0));
         match self.inverse_trace {
             Some(inverse) => now.max(self.top * inverse),
             None => now,
         }
     }
 
-    /// Whether the series is short. Its terms fall at least as fast as the probabilities of a
+    /// A bound on the number of terms. They fall at least as fast as the probabilities of a
     /// Poisson distribution or, with an unknown noise, of a negative binomial one.
     #[inline(always)]
-    fn is_short(&self) -> mask64x8<S> {
+    fn length(&self) -> V<S> {
         let dispersion = match self.inverse_trace {
             Some(inverse) => splat(inverse, 1.0) / (-self.top * inverse + 1.0).max(1e-9),
             None => splat(self.top, 1.0),
         };
         let mean = self.top * self.precision(0.0, 1.0) * dispersion;
-        let peak = (mean - dispersion * self.half_dof).max(0.0);
-        (peak + (mean * dispersion).sqrt() * 10.0 + dispersion * 40.0).simd_lt(MAX_TERMS)
+        let peak = (mean - dispersion * self.lead).max(0.0);
+        peak + (mean * dispersion).sqrt() * 10.0 + dispersion * 40.0
+    }
+
+    /// The moments that the longest of the series needs, with (1 - b) to this much less power.
+    #[inline(always)]
+    fn shrinkage(&self, prior: &StrengthPrior, less: f64) -> Result<Option<Shrinkage>> {
+        let length = self.length().to_array().into_iter().fold(0.0, f64::max);
+        if length < MAX_TERMS {
+            Shrinkage::new(prior, self.half_dof - less, length as usize)
+        } else {
+            Ok(None)
+        }
     }
 }
 
@@ -131,16 +148,16 @@ impl<S: Simd> Scaled<S> {
     }
 
     #[inline(always)]
-    fn log_bayes_factor(&self, weights: &Weights<S>) -> V<S> {
-        ln(self.sum / (weights.half_dof + 1.0)) + self.peak
+    fn log_mass(&self, shrinkage: &Shrinkage) -> V<S> {
+        ln(self.sum) + self.peak + shrinkage.log_mass()
     }
 }
 
 /// Posterior means, in the spectrum's units. One that does not exist is not finite or not positive.
 #[derive(Clone, Debug)]
 pub struct Sums {
-    /// Against no spike.
-    pub log_bayes_factor: f64,
+    /// The log Bayes factor against no spike, plus the log of the prior's mass.
+    pub log_mass: f64,
     pub strength: f64,
     pub noise: f64,
     /// Of noise times strength times w_j^2, for each eigenvalue and then for a zero one.
@@ -148,18 +165,27 @@ pub struct Sums {
 }
 
 /// The sums, unless the series is too long.
-pub fn sums(spectrum: &Spectrum) -> Option<Sums> {
-    vectorized!(simd => sums_with(simd, spectrum))
+pub fn sums(spectrum: &Spectrum, prior: &StrengthPrior) -> Result<Option<Sums>> {
+    vectorized!(simd => {
+        let weights = Weights::new(spectrum, prior, 0.0, V::splat(simd, 0.0));
+        let Some(own) = weights.shrinkage(prior, 0.0)? else { return Ok(None) };
+        let has_mean = is_integrable(prior.powers.1 + 1.0 - weights.half_dof);
+        let heavier = if has_mean { weights.shrinkage(prior, 1.0)? } else { Some(Shrinkage::Uniform(f64::NAN)) };
+        let Some(heavier) = heavier else { return Ok(None) };
+        Ok(Some(sums_with(spectrum, &weights, &own, &heavier)))
+    })
 }
 
-/// The lanes run over eigenvalues. q_j is the coefficient in the product over 1 - a_j u.
+/// The lanes run over eigenvalues. q_j is the coefficient in the product over 1 - a_j u. The strength
+/// is b / (1 - b), so its means need the moments of a `heavier` tail too.
 #[inline(always)]
-fn sums_with<S: Simd>(simd: S, spectrum: &Spectrum) -> Option<Sums> {
-    let zero = V::splat(simd, 0.0);
-    let weights = Weights::new(spectrum, 0.0, zero);
-    if !weights.is_short().all_true() {
-        return None;
-    }
+fn sums_with<S: Simd>(
+    spectrum: &Spectrum,
+    weights: &Weights<S>,
+    shrinkage: &Shrinkage,
+    heavier: &Shrinkage,
+) -> Sums {
+    let (simd, zero) = (weights.top.simd, splat(weights.top, 0.0));
     let (rank, values) = (spectrum.values.len(), &spectrum.values);
     // Each holds a, q and the sum for the excess. Spare lanes are zero eigenvalues.
     let mut state = Vec::with_capacity(rank / LANES + 1);
@@ -168,6 +194,9 @@ fn sums_with<S: Simd>(simd: S, spectrum: &Spectrum) -> Option<Sums> {
     }
     let (mut total, mut strength, mut noise) = (Scaled::new(simd), 0.0, 0.0);
     let (mut term, mut step, mut k) = (1.0, 0.0, 0.0);
+    // The mean strength in term k. Under the default prior it is k + 1 times the first.
+    let first = (heavier.log_mass() - shrinkage.log_mass()).exp() * heavier.ratio(0.0, 1.0);
+    let mut own = first;
     while k == 0.0 || !total.is_complete(zero + term, weights.decay(k)) {
         if let Some((factor, shrink)) = total.rescale(zero + term) {
             for [_, q, excess] in &mut state {
@@ -176,7 +205,7 @@ fn sums_with<S: Simd>(simd: S, spectrum: &Spectrum) -> Option<Sums> {
             (term, strength, noise) = (term * factor[0], strength * shrink[0], noise * shrink[0]);
         }
         for _ in 0..STRIDE {
-            let odds = total.weight[0] * (k + 1.0) / weights.half_dof;
+            let odds = total.weight[0] * own;
             let variance =
                 if spectrum.known_noise { 1.0 } else { 1.0 / weights.precision(k - 1.0, 1.0)[0] };
             total.sum += total.weight * term;
@@ -188,7 +217,11 @@ fn sums_with<S: Simd>(simd: S, spectrum: &Spectrum) -> Option<Sums> {
                 *excess = q.mul_add(share, *excess);
                 sum = q.mul_add(*a, sum);
             }
-            step = weights.step(k)[0];
+            step = weights.step(shrinkage, k)[0];
+            own = match shrinkage {
+                Shrinkage::Uniform(_) => (k + 2.0) * first,
+                _ => own * heavier.ratio(k + 1.0, shrinkage.ratio(k, 1.0)),
+            };
             k += 1.0;
             term = sum.reduce_sum() * (0.5 * step / k);
         }
@@ -197,23 +230,23 @@ fn sums_with<S: Simd>(simd: S, spectrum: &Spectrum) -> Option<Sums> {
     for (chunk, [_, _, sum]) in excess.chunks_mut(LANES).zip(&state) {
         store(*sum / total.sum, chunk);
     }
-    let log_bayes_factor = total.log_bayes_factor(&weights)[0];
-    Some(Sums {
-        log_bayes_factor,
+    Sums {
+        log_mass: total.log_mass(shrinkage)[0],
         strength: strength / total.sum[0],
         noise: noise / total.sum[0],
         excess,
-    })
+    }
 }
 
 /// The log predictive density of each point, in the spectrum's units, or NaN where its series is too
 /// long. A point is a row of `squares`: see [`Spectrum::update`].
 pub fn log_predictive(
     spectrum: &Spectrum,
-    log_bayes_factor: f64,
+    prior: &StrengthPrior,
+    log_mass: f64,
     squares: &[f64],
     out: &mut [f64],
-) {
+) -> Result<()> {
     let width = spectrum.values.len() + 1;
     vectorized!(simd => {
         let mut state = Vec::with_capacity(width);
@@ -229,19 +262,20 @@ pub fn log_predictive(
                 length += square;
                 state.push([square * 0.5, zero, zero]);
             }
-            let short = Weights::new(spectrum, 1.0, length).is_short();
+            let short = Weights::new(spectrum, prior, 1.0, length).length().simd_lt(MAX_TERMS);
+            let weights = Weights::new(spectrum, prior, 1.0, short.select(length, zero));
             let mut value = zero + f64::NAN;
-            if short.any_true() {
+            if short.any_true() && let Some(shrinkage) = weights.shrinkage(prior, 0.0)? {
                 for [half_square, ..] in &mut state {
                     *half_square = short.select(*half_square, zero);
                 }
-                let weights = Weights::new(spectrum, 1.0, short.select(length, zero));
-                let gain = updated_log_bayes_factor(spectrum, &weights, &mut state) - log_bayes_factor;
+                let gain = updated_log_mass(spectrum, &weights, &shrinkage, &mut state) - log_mass;
                 value = short.select(gain + spherical_log_predictive(spectrum, length), value);
             }
             store(value, out);
         }
-    });
+        Ok(())
+    })
 }
 
 /// The lanes run over points. With h_j half a point's squared coordinates, the product gains
@@ -249,9 +283,10 @@ pub fn log_predictive(
 /// 2k d_k as the sum of p_j, where p_j = (a_j d + h_j e_j) / (1 - a_j u) and
 /// e_j = d / (phi (1 - a_j u)). Each of `state` holds h, e and p.
 #[inline(always)]
-fn updated_log_bayes_factor<S: Simd>(
+fn updated_log_mass<S: Simd>(
     spectrum: &Spectrum,
     weights: &Weights<S>,
+    shrinkage: &Shrinkage,
     state: &mut [[V<S>; 3]],
 ) -> V<S> {
     let zero = splat(weights.top, 0.0);
@@ -276,13 +311,13 @@ fn updated_log_bayes_factor<S: Simd>(
                 sum += *p;
                 feedback += own;
             }
-            step = weights.step(k);
+            step = weights.step(shrinkage, k);
             k += 1.0;
             term = sum * (step * (0.5 / k));
             quotient = feedback.mul_add(step, term);
         }
     }
-    total.log_bayes_factor(weights)
+    total.log_mass(shrinkage)
 }
 
 /// The log predictive density without a spike, from a point's squared length: normal, or Student's.
