@@ -365,3 +365,18 @@ def test_bad_input():
         cx.Bins([1, 0])
     with pytest.raises(ValueError, match="anchor 1"):
         location(cauchy, cx.LogRatios([0, 20]))
+
+
+def test_two_parameters_under_bounds_agree_with_the_same_family():
+    params = {"mean": (-np.inf, np.inf), "sd": (0, np.inf)}
+    family = cx.CurvedFamily(cx.families.Normal(), lambda m, s: {"mean": m, "sd": s}, params)
+    compressed = cx.CompressedModel(
+        lambda y, m, s: -(((y - m) / s) ** 2 + np.log(2 * np.pi)) / 2 - np.log(s),
+        params,
+        (-np.inf, np.inf),
+        lambda y: [y, y**2],
+    )
+    box, prior = cx.Bounds([1.9, 7], [2.1, 8], 200), cx.priors.Jeffreys()
+    assert_close(
+        *(model.posterior(box, prior=prior).u_mean for model in (compressed, family)), 1e-9
+    )

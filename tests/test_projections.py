@@ -202,6 +202,46 @@ def test_posterior_under_bounds(model, box, prior, edges):
     assert_close(post.predictive(given=given).pdf(3), expected, 1e-8)
 
 
+def test_a_posterior_of_two_parameters_under_bounds():
+    def divergence(mean, sd):
+        """At each first moment, the best variance is the member's, cut to the box."""
+
+        def at(m):
+            return normal_kl(m, np.clip(sd**2, 7 - m**2, 8 - m**2) ** 0.5, mean, sd)
+
+        lower, upper = np.full_like(sd, 1.9), np.full_like(sd, 2.1)
+        for _ in range(40):
+            middle = (lower + upper) / 2
+            rises = at(middle + 1e-7) > at(middle - 1e-7)
+            lower, upper = np.where(rises, lower, middle), np.where(rises, middle, upper)
+        return at(lower)
+
+    mean, sd = np.meshgrid(np.linspace(0.8, 3.2, 201), np.geomspace(1.2, 3, 201))
+    mass = np.exp(-400 * divergence(mean, sd))
+    post = models.location_scale().posterior(cx.Bounds([1.9, 7], [2.1, 8], 400))
+    assert_close(post.u_mean, [np.average(u, weights=mass) for u in (mean, sd)], 2e-6)
+    assert post.error < 1e-8
+
+
+@pytest.mark.parametrize("model", CURVES)
+@pytest.mark.parametrize("width", [0, 0.01, 0.1])
+def test_a_posterior_agrees_with_the_divergence(model, width):
+    mean = model.statistic(model.sample(0.6, 40, rng=2)).mean
+    upper = np.append(mean[:-1] + width, np.inf if width == 0.1 else mean[-1] + width)
+    box, t = cx.Bounds(mean - width, upper, 40), (np.arange(1000) + 0.5) / 1000
+    expected = np.average(t, weights=np.exp(-40 * model.divergence(box, t)))
+    assert_close(model.posterior(box, prior=cx.priors.Flat()).u_mean, expected, 1e-6)
+
+
+def test_bounds_that_allow_data_without_spread():
+    box = cx.Bounds([0.97, 3.05], [1.13, 3.45], 20)
+    model = cx.CurvedFamily(
+        cx.families.Gamma(), lambda a, b: {"shape": a, "rate": b}, {"a": POSITIVE, "b": POSITIVE}
+    )
+    with pytest.raises(cx.CurvexpError, match="improper"):
+        model.posterior(box)
+
+
 def test_bad_bounds():
     with pytest.raises(cx.InfeasibleError):
         NILE.divergence(cx.Bounds([2, 0], [3, 1]), 1)
@@ -225,3 +265,10 @@ def test_bounds_whose_spread_is_lost_to_rounding_are_refused(origin, offset):
     model, x = models.location_scale(), origin + np.arange(5.0)
     with pytest.raises(ValueError, match="subtract a typical value"):
         model.divergence(model.statistic(cx.Bounds(x, x)), [origin + offset, 1.5])
+
+
+@pytest.mark.parametrize("origin", [1e6, 2e6, 3e6])
+def test_a_blurred_spread_is_named_wherever_the_member_lies(origin):
+    model, x = models.location_scale(), origin + np.array([0.1, 1.3, 2, 3.3, 4])
+    with pytest.raises(ValueError, match="subtract a typical value"):
+        model.divergence(model.statistic(cx.Bounds(x, x)), [[0, 1], [origin + 1e3, 1.5]])

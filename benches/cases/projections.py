@@ -43,6 +43,20 @@ def box_divergence(box, mu):
     return optimize.minimize(kl, (box.lower + box.upper) / 2, bounds=sides, tol=1e-12).fun
 
 
+def location_scale_mean(box):
+    """On a grid made for this box, good to 1e-5. Each point bisects for the best first moment."""
+    mean, sd = np.meshgrid(np.linspace(-2, 6, 300), np.geomspace(0.7, 9, 300))
+    lower, upper = (np.full_like(sd, side[0]) for side in (box.lower, box.upper))
+    for _ in range(16):
+        m = (lower + upper) / 2
+        variance = np.clip(sd**2, box.lower[1] - m**2, box.upper[1] - m**2)
+        rises = m * sd**2 > mean * variance
+        lower, upper = np.where(rises, lower, m), np.where(rises, m, upper)
+    twice = np.log(sd**2 / variance) + (variance + (m - mean) ** 2) / sd**2
+    weights = np.exp(-box.n / 2 * twice)
+    return np.array([np.average(u, weights=weights) for u in (mean, sd)])
+
+
 def compressed_cases(rng):
     model = cx.CompressedModel(cauchy, {"t": (-10, 10)}, (-np.inf, np.inf), cx.LogRatios(ANCHORS))
     for n in (100, 10**6):
@@ -118,4 +132,16 @@ def cases():
         "Posterior mean from a box",
         lambda: model.posterior(box, prior=cx.priors.Flat()).u_mean,
         {"SciPy on a grid": lambda: grid_mean(lambda mu: box_divergence(box, mu), 12, grid)},
+    )
+    free = cx.CurvedFamily(
+        cx.families.Normal(),
+        lambda mean, sd: {"mean": mean, "sd": sd},
+        {"mean": (-np.inf, np.inf), "sd": (0, np.inf)},
+    )
+    narrow = cx.Bounds([1.9, 7], [2.1, 8], 20)
+    yield Case(
+        "Posterior mean of two parameters from a box, rtol = 1e-5",
+        lambda: free.posterior(narrow, rtol=1e-5).u_mean,
+        {"NumPy on a grid": lambda: location_scale_mean(narrow)},
+        error=lambda: np.abs(free.posterior(narrow).u_mean - location_scale_mean(narrow)).max(),
     )

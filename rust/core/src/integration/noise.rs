@@ -16,7 +16,26 @@ pub(super) fn diagonal(steps: &[f64], dim: usize) -> Numbers {
 /// The standard deviation of the rounding errors of the log density near a peak, from eighth
 /// differences. The quieter of two windows counts, since a kink in one would pass for noise.
 pub(super) fn noise(density: &dyn LogDensity, x: &[f64], steps: &[f64]) -> Result<f64> {
-    Ok(measured_noise(density, x, steps)?.unwrap_or(0.0))
+    let mut noise = measured_noise(density, x, steps)?.unwrap_or(0.0);
+    if !density.has_breaks() || noise <= 1e-13 {
+        return Ok(noise);
+    }
+    // Both windows may hold a kink, and along a plateau a step may be far too long. Others that lie
+    // nearer are then far quieter.
+    let (direction, mut share) = (diagonal(steps, x.len()), 0.7);
+    for _ in 0..60 {
+        let at = values_at(density, 3, |i, k| x[k] + (i as f64 - 1.0) * share * direction[k])?;
+        if !(30.0..f64::INFINITY).contains(&(at[1] - at[0].min(at[2]))) {
+            break;
+        }
+        share *= 0.1;
+    }
+    for share in [share, 0.6 * share] {
+        let nearer: Vec<f64> = steps.iter().map(|step| share * step).collect();
+        let other = measured_noise(density, x, &nearer)?;
+        noise = other.filter(|&other| other < 1e-2 * noise).unwrap_or(noise);
+    }
+    Ok(noise)
 }
 
 /// [`noise`], or nothing if both windows have holes.

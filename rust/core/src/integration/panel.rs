@@ -5,11 +5,12 @@ use std::f64::consts::PI;
 use std::ops::{Add, Mul, Sub};
 use std::sync::LazyLock;
 
+use super::kink;
 use crate::Result;
 use crate::numerics::simd::map;
 use crate::numerics::small::dot;
 
-pub(super) const PANEL_NODES: usize = 17;
+pub const PANEL_NODES: usize = 17;
 const DEGREE: usize = PANEL_NODES - 1;
 
 pub(super) type Values = [f64; PANEL_NODES];
@@ -44,12 +45,12 @@ pub(super) static NULL_RULES: LazyLock<[Values; 2]> = LazyLock::new(|| {
 });
 
 /// The nodes of a panel.
-pub(super) fn nodes(lower: f64, upper: f64) -> Values {
+pub fn nodes(lower: f64, upper: f64) -> Values {
     NODES.map(|t| 0.5 * (lower * (1.0 - t) + upper * (1.0 + t)))
 }
 
 /// The Chebyshev coefficients of the polynomial through values at the nodes.
-pub(super) fn coefficients(values: &Values) -> Values {
+pub fn coefficients(values: &Values) -> Values {
     TRANSFORM.each_ref().map(|row| dot(row, values))
 }
 
@@ -104,6 +105,15 @@ impl<T> Panel<T> {
             futile: 0,
         }
     }
+
+    /// The ends of the panel, and between them those of a short part that holds its only kink.
+    fn around_kink(&self) -> Option<[f64; 4]> {
+        let (lower, upper) = (self.lower, self.upper);
+        let is_wide = upper - lower > 1e4 * f64::EPSILON * upper.abs().max(1e-280);
+        let [first, last] = (is_wide && self.futile == 0)
+            .then(|| kink::bracket(self.values, self.error / self.mass))??;
+        Some([-1.0, first, last, 1.0].map(|t| 0.5 * (lower * (1.0 - t) + upper * (1.0 + t))))
+    }
 }
 
 /// When to stop halving.
@@ -116,6 +126,8 @@ pub(super) struct Goal {
     pub most_panels: usize,
     /// The tolerance grows by this factor once a quarter of those are used.
     pub slack: f64,
+    /// Whether kinks are likely enough to look for.
+    pub has_kinks: bool,
 }
 
 /// Panels in order, with the log of their mass and its relative error.
@@ -155,8 +167,9 @@ pub(super) fn refine<T>(
         let (sum, most) =
             (errors.iter().sum::<f64>(), crate::numerics::elementary::largest(&errors));
         let error = if goal.least_share < 1.0 { sum.min(2.0 * most) } else { sum };
+        // Kinks that lie close together look like rounding until they are parted.
         let divisible = |panel: &Panel<T>| {
-            panel.futile < 2
+            panel.futile < if goal.has_kinks { 5 } else { 2 }
                 && panel.upper - panel.lower > 16.0 * f64::EPSILON * panel.upper.abs().max(1e-290)
         };
         let worst = errors
@@ -173,6 +186,14 @@ pub(super) fn refine<T>(
         }
         for (panel, error) in std::mem::take(&mut panels).into_iter().zip(errors) {
             if error >= 0.3 * worst && divisible(&panel) {
+                if goal.has_kinks
+                    && let Some(cuts) = panel.around_kink()
+                {
+                    for pair in cuts.windows(2).filter(|pair| pair[0] < pair[1]) {
+                        panels.push(make(pair[0], pair[1])?);
+                    }
+                    continue;
+                }
                 let middle = 0.5 * (panel.lower + panel.upper);
                 let halves = [make(panel.lower, middle)?, make(middle, panel.upper)?];
                 let roughness = |panel: &Panel<T>| panel.error / panel.mass;

@@ -39,7 +39,13 @@ impl Tabulated {
         tolerance: f64,
         least_tail: f64,
     ) -> Result<Self> {
-        let goal = Goal { tolerance, least_share: least_tail, most_panels: 2000, slack: 1.0 };
+        let goal = Goal {
+            tolerance,
+            least_share: least_tail,
+            most_panels: 2000,
+            slack: 1.0,
+            has_kinks: false,
+        };
         let refined = panel::refine(breaks, goal, |lower, upper| {
             let mut values = [0.0; PANEL_NODES];
             log_density(&panel::nodes(lower, upper), &mut values)?;

@@ -36,15 +36,17 @@ impl Bayes for BoundedBayes {
     ) -> Result<Arc<dyn Posterior>> {
         let charted = self.prior.charted().clone();
         let size = self.projector.statistic().outputs();
-        if !self.projector.reaches(Target::of(&bounds.summary, size)) {
+        let target = Target::of(&bounds.summary, size);
+        if !self.projector.reaches(target) {
             return Err(out_of_reach());
         }
+        let bulk = self.projector.bulk(target, bounds.n, &charted)?;
         let mut divergence = self.projector.clone().divergence(bounds.summary.into());
         let term = move |u: &[f64]| match divergence(u)? {
             f64::INFINITY => Err(no_density()),
             divergence => Ok(-bounds.n * divergence),
         };
-        let likelihood = Arc::new(Likelihood::new(term, vec![], charted));
+        let likelihood = Arc::new(Likelihood::new(term, bulk, vec![], charted));
         let kept = likelihood.clone();
         Ok(Arc::new(
             self.prior

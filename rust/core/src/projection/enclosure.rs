@@ -22,7 +22,7 @@ pub struct Enclosure {
 }
 
 /// The weighted sum of some values. One without weight leaves nothing, even if it is infinite.
-fn total(values: &[f64], weights: Option<&[f64]>) -> f64 {
+pub(super) fn total(values: &[f64], weights: Option<&[f64]>) -> f64 {
     let Some(weights) = weights else { return long_sum(values) };
     Some(long_dot(values, weights)).filter(|sum| !sum.is_nan()).unwrap_or_else(|| {
         values.iter().zip(weights).filter(|(_, weight)| **weight > 0.0).map(|(h, w)| h * w).sum()
@@ -85,9 +85,16 @@ impl Enclosure {
                 let weights = weights.map(|all| &all[block.clone()]);
                 let columns = (0..self.support.len()).map(|k| self.cut(rows, block.clone(), k));
                 let columns = columns.collect::<Result<Vec<_>>>()?;
-                let is_finite = columns.iter().flatten().all(|side| long_sum(side).is_finite());
+                let sums: Vec<f64> = columns.iter().flatten().map(|side| long_sum(side)).collect();
+                let is_finite = sums.iter().all(|sum| sum.is_finite());
                 let [least, most] = extremes.each_mut().map(|side| &mut side[..block.len()]);
                 for (j, (entry, turns)) in self.entries.iter().zip(&turns).enumerate() {
+                    if let Some(k) = entry.plain_column().filter(|_| is_finite && weights.is_none())
+                    {
+                        totals[j] += sums[2 * k];
+                        totals[size + j] += sums[2 * k + 1];
+                        continue;
+                    }
                     entry.extremes((&columns, is_finite), turns, least, most);
                     totals[j] += total(least, weights);
                     totals[size + j] += total(most, weights);

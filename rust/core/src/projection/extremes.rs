@@ -28,7 +28,7 @@ enum Shape {
     /// statistics, and cost less than a tape's copying.
     Quadratic(f64, [f64; 3]),
     /// With its slope and its switches, which change sign at its turns.
-    General(Tape),
+    General(Box<Tape>),
 }
 
 /// Lowers `least` and raises `most` to a value, unless that is NaN.
@@ -96,7 +96,7 @@ impl Entry {
             }
             let bend = slope.derivative(0)?;
             entry.shape = if own.has_breaks(1) || bend.reads(0) {
-                Shape::General(signs)
+                Shape::General(Box::new(signs))
             } else {
                 let at = |function: &Function, y: f64| Tape::new(function, 1).at(&[y], &[])[0];
                 let centre = Some(-at(&slope, 0.0) / at(&bend, 0.0)).filter(|y| y.is_finite());
@@ -130,6 +130,11 @@ impl Entry {
         found.retain(is_new);
         places.append(&mut found);
         Ok(Cow::Owned(self.with_heights(places)))
+    }
+
+    /// The column that it equals, if it is no more than that.
+    pub fn plain_column(&self) -> Option<usize> {
+        matches!(self.shape, Shape::Quadratic(0.0, [0.0, 1.0, 0.0])).then(|| self.columns[0])
     }
 
     /// Writes its least and its greatest value in each row. `is_finite` says that no end is open.

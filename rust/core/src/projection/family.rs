@@ -3,6 +3,8 @@
 use std::sync::{Arc, OnceLock};
 
 use super::bounded::BoundedBayes;
+use super::likelihood::Bulk;
+use super::many::{self, Many};
 use super::projector::{Projector, Term};
 use super::solver::{Effort, Moments, Solver, Tiltable};
 use super::target::{Interval, Target};
@@ -19,6 +21,16 @@ const MAX_SIZE: usize = 64;
 const BLURRED: f64 = 1e3;
 /// The relative error of a raw moment, with room for that of its sum.
 const ROUNDING: f64 = 1e-13;
+/// A spread below this share of a raw moment has fewer digits than the solver needs.
+const BLUNT: f64 = 1e-9;
+
+fn blurred() -> Error {
+    Error::Invalid(
+        "the bounds are on raw moments, whose rounding blurs the spread this far from zero; subtract \
+         a typical value from the data"
+            .into(),
+    )
+}
 
 pub struct FamilyProjector {
     model: Arc<Curved>,
@@ -85,21 +97,14 @@ impl FamilyProjector {
     ) -> Result<f64> {
         let (base, eta) = self.member(u)?;
         let origin = target.nearest(&eta);
-        let is_point =
-            (0..eta.len()).all(|j| target.upper[j] - target.lower[j] <= ROUNDING * origin[j].abs());
-        if is_point && self.loses_spread(&origin, &base) {
+        if target.is_point(ROUNDING) && self.loses_spread(&origin, &base, ROUNDING) {
             self.check_spread(&eta, &origin, &base)?;
         }
         if origin == eta {
             return Ok(0.0);
         }
         // A member in the box is a start that is good however far away the base lies.
-        let middle = |j: usize| {
-            Some(target.lower[j].midpoint(target.upper[j]))
-                .filter(|x| x.is_finite())
-                .unwrap_or(origin[j])
-        };
-        let starts = [std::mem::take(last), origin.clone(), (0..eta.len()).map(middle).collect()];
+        let starts = [std::mem::take(last), origin.clone(), target.middle(&origin)];
         let starts = starts.iter().filter(|eta| !eta.is_empty());
         let mut multipliers = starts
             .map(|eta| self.shift.at(eta, &base))
@@ -122,9 +127,9 @@ impl FamilyProjector {
         Ok(divergence)
     }
 
-    /// Whether rounding these raw moments could leave them no member.
-    fn loses_spread(&self, eta: &[f64], base: &[f64]) -> bool {
-        [1.0 + ROUNDING, 1.0 - ROUNDING].iter().any(|factor| {
+    /// Whether changing these raw moments by a share of themselves could leave them no member.
+    fn loses_spread(&self, eta: &[f64], base: &[f64], share: f64) -> bool {
+        [1.0 + share, 1.0 - share].iter().any(|factor| {
             let nudged: Vec<f64> = eta.iter().map(|own| own * factor).collect();
             !self.shift.at(&nudged, base).iter().all(|shift| shift.is_finite())
         })
@@ -134,19 +139,36 @@ impl FamilyProjector {
     fn check_spread(&self, eta: &[f64], corner: &[f64], base: &[f64]) -> Result<()> {
         let is_beside =
             eta.iter().zip(corner).all(|(own, corner)| (own - corner).abs() <= 1e-4 * corner.abs());
-        require!(
-            !(is_beside && self.loses_spread(eta, base)),
-            "the bounds are on raw moments, whose rounding leaves no spread this far from zero; subtract a typical value from the data"
-        );
-        Ok(())
+        if is_beside && self.loses_spread(eta, base, ROUNDING) { Err(blurred()) } else { Ok(()) }
+    }
+
+    /// Whether the box is almost a point, with so little spread that the solver is bound to fail.
+    fn is_blunt(&self, target: Target, u: &[f64]) -> bool {
+        let is_blunt = |(base, _): (Vec<f64>, _)| self.loses_spread(target.lower, &base, BLUNT);
+        target.is_point(BLUNT) && self.member(u).is_ok_and(is_blunt)
+    }
+
+    fn ordinary_point(&self) -> Result<Vec<f64>> {
+        let charted = Charted::new(self.space().clone())?;
+        Ok(charted.point(&vec![0.1; charted.axes.len()]))
     }
 
     /// The divergence at an ordinary point. All members but those on the family's boundary share one
     /// support, so it tells whether the target is out of reach, or infinitely far, for them all.
     fn project_plainly(&self, target: Target) -> Result<f64> {
-        let charted = Charted::new(self.space().clone())?;
-        let u = charted.point(&vec![0.1; charted.axes.len()]);
-        self.project(target, &u, &mut Default::default())
+        self.project(target, &self.ordinary_point()?, &mut Default::default())
+    }
+
+    /// The multipliers that carry an ordinary member into the box, to its middle if a member lies
+    /// there, and the parameters of that ordinary member.
+    fn way_inside(&self, target: Target) -> Option<(Vec<f64>, Vec<f64>)> {
+        let (u, mut state) = (self.ordinary_point().ok()?, Default::default());
+        let (base, eta) = self.member(&u).ok()?;
+        self.project(target, &u, &mut state).ok();
+        let nearest = if state.1.is_empty() { target.nearest(&eta) } else { state.1 };
+        let mut inside = [target.middle(&nearest), nearest].into_iter();
+        let eta = inside.find(|eta| !self.loses_spread(eta, &base, BLUNT))?;
+        Some((self.shift.at(&eta, &base), base))
     }
 
     /// Whether the corner of the box that the multipliers pull towards lies, to rounding, on the
@@ -245,7 +267,11 @@ impl Projector for FamilyProjector {
             let check = || self.project_plainly(target) == Ok(f64::INFINITY);
             let outcome = self.project(target, u, &mut last);
             let is_doubtful = matches!(outcome, Err(Error::Convergence(_)) | Ok(BLURRED..));
-            if is_doubtful && *is_singular.get_or_init(check) { Ok(f64::INFINITY) } else { outcome }
+            match outcome {
+                _ if is_doubtful && *is_singular.get_or_init(check) => Ok(f64::INFINITY),
+                Err(Error::Convergence(_)) if self.is_blunt(target, u) => Err(blurred()),
+                outcome => outcome,
+            }
         })
     }
 
@@ -255,6 +281,15 @@ impl Projector for FamilyProjector {
 
     fn margins(&self, target: Target, u: &[f64]) -> Result<Vec<f64>> {
         Ok(target.margins(&self.member(u)?.1))
+    }
+
+    fn bulk(&self, target: Target, n: f64, charted: &Charted) -> Result<Bulk> {
+        let is_small = target.lower.len() <= many::MAX_SIZE;
+        let Some((multipliers, base)) = self.way_inside(target).filter(|_| is_small) else {
+            return Ok(Bulk::Nothing);
+        };
+        let many = Many::new(&self.model, &charted.space, target, n, (&multipliers, &base))?;
+        Ok(Bulk::Many(Box::new(many)))
     }
 
     fn bounded_bayes(self: Arc<Self>, prior: &Prior) -> Result<Arc<dyn Bayes>> {

@@ -1,12 +1,14 @@
 //! exp(-n D) in the place of a likelihood, as the integrators see it.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use super::many::Many;
+use super::patches::{Patches, Project};
 use super::projector::{Term, run_length};
 use crate::expression::Columns;
 use crate::inference::ParameterPosterior;
 use crate::integration::{
-    Climb, Integral, LogDensity, Mode, Scale, Survey, axis_grid, spread_points,
+    Climb, Integral, LogDensity, Mode, Scale, Scheme, Survey, axis_grid, spread_points,
 };
 use crate::interface::Options;
 use crate::numerics::{small, threads};
@@ -19,6 +21,14 @@ const NEGLIGIBLE: f64 = 21.0;
 /// The squared distance, in standard deviations, within which a node speaks for a point.
 const NEAR: f64 = 100.0;
 
+/// A quicker way to the log likelihood at many points. What it leaves goes to the [`Term`].
+pub enum Bulk {
+    Nothing,
+    Many(Box<Many>),
+    /// With the bounds. They are laid once the posterior's mode is known.
+    Patches(Arc<Project>, Vec<f64>, OnceLock<Box<Patches>>),
+}
+
 type Failures = Vec<(Vec<f64>, Error)>;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -28,6 +38,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub struct Likelihood {
     /// The log likelihood. Each run of points starts from a copy of this.
     term: Mutex<Arc<dyn Term>>,
+    bulk: Bulk,
     /// Points near which the mode is expected.
     landmarks: Vec<Vec<f64>>,
     charted: Arc<Charted>,
@@ -75,9 +86,14 @@ fn check_decay(density: &dyn LogDensity, mode: &Mode) -> Result<()> {
 }
 
 impl Likelihood {
-    pub fn new(term: impl Term + 'static, landmarks: Vec<Vec<f64>>, charted: Arc<Charted>) -> Self {
+    pub fn new(
+        term: impl Term + 'static,
+        bulk: Bulk,
+        landmarks: Vec<Vec<f64>>,
+        charted: Arc<Charted>,
+    ) -> Self {
         let (term, failures) = (Arc::new(term), Mutex::new(Some(Vec::new())));
-        Self { term: Mutex::new(term), landmarks, charted, failures }
+        Self { term: Mutex::new(term), bulk, landmarks, charted, failures }
     }
 
     /// Makes a peak the point that later runs start from, if it has a value. Its surroundings are
@@ -99,10 +115,24 @@ impl Likelihood {
 
     /// Adds the log likelihood at points of the chart, wherever the density is not yet zero.
     pub fn add(&self, points: Columns, out: &mut [f64]) -> Result<()> {
-        let (start, length) = (lock(&self.term).clone(), run_length(out.len()));
-        threads::for_each(out.chunks_mut(length).enumerate(), |(run, out)| {
+        let known = match &self.bulk {
+            Bulk::Many(many) => Some(many.log_likelihoods(points)),
+            Bulk::Patches(.., laid) => {
+                laid.get().map(|own| own.log_likelihoods(points)).transpose()?
+            }
+            Bulk::Nothing => None,
+        };
+        let mut left = Vec::new();
+        for (at, out) in out.iter_mut().enumerate().filter(|(_, out)| out.is_finite()) {
+            match known.as_ref().map(|known| known[at]).filter(|value| !value.is_nan()) {
+                Some(value) => *out += value,
+                None => left.push((at, out)),
+            }
+        }
+        let (start, length) = (lock(&self.term).clone(), run_length(left.len()));
+        threads::for_each(left.chunks_mut(length), |run| {
             let mut term = (*start).fork();
-            for (at, out) in (run * length..).zip(out).filter(|(_, out)| out.is_finite()) {
+            for &mut (at, &mut ref mut out) in run {
                 let x: Vec<f64> = (0..self.charted.axes.len()).map(|k| points.get(at, k)).collect();
                 *out += match term(&self.charted.point(&x)) {
                     Ok(value) => value,
@@ -181,6 +211,20 @@ impl Likelihood {
         self.plainest(lock(&self.failures).iter().flatten().filter(counts)).map_or(Ok(()), Err)
     }
 
+    /// Fails if the search for a peak has ended where the terms give out.
+    fn check_peak(&self, mode: &Mode) -> Result<()> {
+        match self.check_around(mode, 2.0) {
+            Err(Error::Convergence(_)) => fail!(
+                Convergence,
+                "the posterior rises towards u = {:?}, where rounding hides the divergence. It may be \
+                 improper, as when bounds allow data without spread: use a proper prior, narrow the \
+                 bounds, or bound the domain",
+                self.charted.point(&mode.x)
+            ),
+            outcome => outcome,
+        }
+    }
+
     /// Fails if the density was taken to be zero, for want of a term, beside a node where it matters.
     fn check_among(&self, density: &dyn LogDensity, integral: &Integral) -> Result<()> {
         let Some(failures) = lock(&self.failures).take() else { return Ok(()) };
@@ -216,11 +260,21 @@ impl Likelihood {
         let survey = Survey::new(density, hints)?.ok_or_else(|| self.why_nowhere())?;
         let best = survey.modes[0].clone();
         self.settle(&best);
-        let outcome = match Integral::new(density, survey, scheme, accuracy) {
-            Ok(integral) => self.check_among(density, &integral).map(|()| integral),
-            Err(Error::Interrupted) => Err(Error::Interrupted),
-            Err(error) => self.check_around(&best, 4.0).and(Err(error)),
-        };
+        let outcome = self.check_peak(&best).and_then(|()| {
+            if let (Bulk::Patches(project, bounds, laid), Scheme::Quadrature) = (&self.bulk, scheme)
+            {
+                let tolerance = (0.1 * accuracy.tolerance).max(10.0 * survey.floor);
+                let source = (project.clone(), bounds.clone());
+                let patches =
+                    Patches::new(source, self.charted.clone(), density, &best.x, tolerance)?;
+                laid.get_or_init(|| Box::new(patches));
+            }
+            match Integral::new(density, survey, scheme, accuracy) {
+                Ok(integral) => self.check_among(density, &integral).map(|()| integral),
+                Err(Error::Interrupted) => Err(Error::Interrupted),
+                Err(error) => self.check_around(&best, 4.0).and(Err(error)),
+            }
+        });
         if matches!(outcome, Err(Error::Convergence(_) | Error::Invalid(_))) {
             check_decay(density, &best)?;
         }

@@ -10,6 +10,8 @@ mod enclosure;
 mod extremes;
 mod family;
 mod likelihood;
+mod many;
+mod patches;
 mod progress;
 mod projector;
 mod pythagoras;

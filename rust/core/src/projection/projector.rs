@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::compressed::Compressed;
 use super::family::FamilyProjector;
+use super::likelihood::Bulk;
 use super::regression::Slope;
 use super::target::Target;
 use super::zeros::{crossings, sorted};
@@ -62,6 +63,11 @@ pub trait Projector: Send + Sync {
     /// Points near which the data are expected.
     fn landmarks(&self, _target: Target) -> Result<Vec<Vec<f64>>> {
         Ok(vec![])
+    }
+
+    /// -n D at many points of a chart at once, for a model that can do so.
+    fn bulk(&self, _: Target, _n: f64, _: &Charted) -> Result<Bulk> {
+        Ok(Bulk::Nothing)
     }
 
     /// Its posteriors take a statistic whose summary is the lower bounds and then the upper ones.

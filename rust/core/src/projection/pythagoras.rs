@@ -10,14 +10,16 @@ use std::f64::consts::TAU;
 use std::sync::Arc;
 
 use super::compressed::Compressed;
+use super::enclosure::total;
 use super::projector::{divergences, projector};
+use super::target::Target;
 use crate::closed_form::regression::LinearModel;
 use crate::closed_form::spike::SpikedCovariance;
 use crate::closed_form::spike::scatter::Scatter;
 use crate::closed_form::{FisherSphere, Location, NormalMean};
 use crate::curved::Curved;
 use crate::expression::Tape;
-use crate::interface::{Model, Statistic};
+use crate::interface::{Data, Density, Model, Statistic};
 use crate::numerics::small::dot;
 use crate::numerics::threads;
 use crate::{Error, Result, fail};
@@ -71,9 +73,27 @@ impl<'a> Projection<'a> {
     /// The inaccuracy, the floor, the divergence and the remainder.
     pub fn pythagoras(&self, u: &[f64]) -> Result<[f64; 4]> {
         let inaccuracy = -self.model.log_likelihood(self.statistic, u)? / self.statistic.n;
-        let (floor, divergence) = (self.split)(u).map(|(floor, found)| (floor, found.max(0.0)))?;
-        let remainder = inaccuracy - floor - divergence;
-        Ok([inaccuracy, floor, divergence, if divergence.is_finite() { remainder } else { 0.0 }])
+        let (floor, divergence) = (self.split)(u)?;
+        Ok(with_remainder(inaccuracy, floor, divergence.max(0.0)))
+    }
+}
+
+/// Nothing remains of an infinite inaccuracy or divergence.
+fn with_remainder(inaccuracy: f64, floor: f64, divergence: f64) -> [f64; 4] {
+    let is_finite = inaccuracy < f64::INFINITY && divergence.is_finite();
+    [inaccuracy, floor, divergence, if is_finite { inaccuracy - floor - divergence } else { 0.0 }]
+}
+
+impl Compressed {
+    /// As [`Projection::pythagoras`]. It needs the data, since the statistic has lost their density.
+    pub fn pythagoras(&self, data: Data, u: &[f64]) -> Result<[f64; 4]> {
+        let Statistic { n, summary, .. } = self.summarize(data)?;
+        let (tilted, _, divergence) = self.tilted(Target::of(&summary, self.size()), u)?;
+        let mut logs = vec![0.0; data.rows];
+        let mut inaccuracy = |density: Arc<dyn Density>| {
+            density.log_density(data.values, &mut logs).map(|()| -total(&logs, data.weights) / n)
+        };
+        Ok(with_remainder(inaccuracy(self.density(u, &[])?)?, inaccuracy(tilted)?, divergence))
     }
 }
 

@@ -19,9 +19,24 @@ impl<'a> Target<'a> {
         self.lower == self.upper
     }
 
+    /// Whether each side is no longer than this share of its distance from zero.
+    pub fn is_point(self, share: f64) -> bool {
+        let mut sides = self.lower.iter().zip(self.upper);
+        sides.all(|(lower, upper)| {
+            upper - lower <= share * lower.abs().min(upper.abs()).min(f64::MAX)
+        })
+    }
+
     /// The point of the box that is nearest to `mean`.
     pub fn nearest(self, mean: &[f64]) -> Vec<f64> {
         mean.iter().enumerate().map(|(j, x)| x.max(self.lower[j]).min(self.upper[j])).collect()
+    }
+
+    /// The middle of the box. On a side that is open, it is as `otherwise`.
+    pub fn middle(self, otherwise: &[f64]) -> Vec<f64> {
+        let middle =
+            |j: usize| Some(self.lower[j].midpoint(self.upper[j])).filter(|x| x.is_finite());
+        otherwise.iter().enumerate().map(|(j, &x)| middle(j).unwrap_or(x)).collect()
     }
 
     /// How far `mean` lies inside each face of the box.

@@ -259,8 +259,13 @@ impl<'n, 'a> Slice<'n, 'a> {
         let most_panels = if self.inner_levels().is_empty() { 400 } else { 150 } + 8 * rules.len();
         // Around a singularity the outermost line gives up most of its room for other integrands.
         let slack = if self.level == 0 && self.noise < allowed { 30.0 } else { 1.0 };
-        let goal =
-            Goal { tolerance: allowed.max(self.noise), least_share: 1.0, most_panels, slack };
+        let goal = Goal {
+            tolerance: allowed.max(self.noise),
+            least_share: 1.0,
+            most_panels,
+            slack,
+            has_kinks: !self.is_smooth(),
+        };
         if is_unresolved
             && self.inner_levels().is_empty()
             && !self.goes_round(&rules)

@@ -9,6 +9,7 @@ mod estimate;
 mod gauss;
 mod information;
 mod integrands;
+mod likelihood;
 mod member;
 mod model;
 mod panels;

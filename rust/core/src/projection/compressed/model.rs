@@ -1,6 +1,6 @@
 //! The model, its streaming statistic and its likelihood.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::estimate::estimate;
 use super::integrands::Integrands;
@@ -13,8 +13,6 @@ use crate::integration::Axis;
 use crate::interface::{Bayes, Data, Density, Model, Prior, Statistic, Support};
 use crate::numerics::small;
 use crate::numerics::threads;
-use crate::projection::likelihood::Likelihood;
-use crate::projection::target::{no_density, out_of_reach};
 use crate::projection::{Projector, Target, Term};
 use crate::space::{Charted, Domain, Placed, Space};
 use crate::{Error, Result, fail, require};
@@ -177,7 +175,12 @@ impl Compressed {
     }
 
     /// The tilt of the member at `u`, from that of a neighbour if there is one.
-    fn tilt(&self, neighbour: Option<Tilted>, target: Target, u: &[f64]) -> Result<Tilted> {
+    pub(super) fn tilt(
+        &self,
+        neighbour: Option<Tilted>,
+        target: Target,
+        u: &[f64],
+    ) -> Result<Tilted> {
         self.space().check(u)?;
         match neighbour {
             Some(neighbour) => neighbour.moved(target, u),
@@ -190,30 +193,6 @@ impl Compressed {
         let tilted = self.tilt(None, target, u)?;
         let (multipliers, divergence) = (tilted.factor.multipliers.clone(), tilted.divergence);
         Ok((Arc::new(Member::new(self, u, Some(tilted.into_rule()))), multipliers, divergence))
-    }
-
-    /// exp(-n D) on a chart. Jeffreys' density can go with it, since it shares the nodes.
-    pub(super) fn likelihood(
-        &self,
-        statistic: &Statistic,
-        charted: Arc<Charted>,
-        with_jeffreys: bool,
-    ) -> Result<Likelihood> {
-        let landmarks = self.landmarks(Target::of(&statistic.summary, self.size()))?;
-        let shared = Arc::new((self.clone(), statistic.clone(), OnceLock::new()));
-        let mut last = None;
-        let term = move |u: &[f64]| {
-            let (model, Statistic { n, summary, .. }, is_reached) = &*shared;
-            let target = Target::of(summary, model.size());
-            let mut tilted = model.tilt(last.take(), target, u).map_err(|error| {
-                let is_singular =
-                    error == out_of_reach() && *is_reached.get_or_init(|| model.reaches(target));
-                if is_singular { no_density() } else { error }
-            })?;
-            let prior = if with_jeffreys { model.log_jeffreys(&mut tilted.rule)? } else { 0.0 };
-            Ok(prior - n * last.insert(tilted).divergence)
-        };
-        Ok(Likelihood::new(term, landmarks, charted))
     }
 
     /// The weighted sums of h over some rows.

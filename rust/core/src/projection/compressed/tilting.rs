@@ -92,6 +92,16 @@ impl Tilted {
         self.solver.anticipate(&shifts, &mut self.factor.multipliers);
     }
 
+    /// The mean of h, unless the tilt was by cells.
+    pub fn mean(&self) -> Vec<f64> {
+        self.solver
+            .mean()
+            .iter()
+            .zip(&self.factor.origin)
+            .map(|(mean, origin)| mean + origin)
+            .collect()
+    }
+
     fn is_by_cells(&self, target: Target) -> bool {
         self.rule.law.integrands.edges.is_some() && target.is_exact()
     }

@@ -69,7 +69,13 @@ impl Slice<'_, '_> {
         }
         let is_costly = !self.inner_levels().is_empty();
         let most_panels = if is_costly { 400 } else { 4000 } + 8 * rules.len();
-        let goal = Goal { tolerance, least_share, most_panels, slack: 1.0 };
+        let goal = Goal {
+            tolerance,
+            least_share,
+            most_panels,
+            slack: 1.0,
+            has_kinks: self.nest.density.has_breaks(),
+        };
         if let [rule] = &rules[..]
             && is_costly
             && self.is_smooth()
