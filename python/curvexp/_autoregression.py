@@ -256,7 +256,7 @@ class Autoregression(LinearModel):
         history: ArrayLike | None = None,
         rng: Seed = None,
     ) -> Any:
-        """Draw a series of ``n`` values at ``u``, or of one value for each row of ``given``.
+        """Draw a series at ``u``, of shape ``(n,)``, or with a value for each row of ``given``.
 
         It continues the series ``history``. Without one it starts in the stationary distribution
         for inputs of zero or, if there is none, from zeros.

@@ -12,7 +12,7 @@ from . import _core
 from ._arrays import SINGLE, Array, Errors, as_floats
 from ._bounds import Bounds
 from ._density import Density
-from ._model import Model
+from ._model import Model, _check_errors
 from ._parameters import Domain, Parameters
 from ._projection import Pythagoras, as_box
 from ._statistic import Statistic
@@ -197,7 +197,7 @@ class CompressedModel(Model):
     def tilted(self, statistic: ArrayLike | Statistic | Bounds, u: Any) -> TiltedDensity:
         """The closest density to the member at ``u`` whose mean of h is the statistic's.
 
-        ``statistic`` may be data, a ``Statistic`` or ``Bounds`` on it.
+        ``statistic`` is data of shape ``(n,)``, a ``Statistic``, or ``Bounds`` of shape ``(m,)``.
         """
         if not isinstance(statistic, Bounds):
             mean = self.statistic(statistic).mean
@@ -226,12 +226,8 @@ class CompressedModel(Model):
             raise TypeError(
                 "the inaccuracy needs the data themselves, one set at a time; use divergence"
             )
-        tilted = self.tilted(self.statistic(x, given=given, weights=weights, errors=errors), u)
+        _check_errors(errors, batch)
+        self._new_rows(given, None)
         data, _, frequencies = self._observations(x, weights, False)
-        counts = np.ones(data.size) if frequencies is None else frequencies.ravel()
-        inaccuracy, floor = (
-            -float(np.average(density.logpdf(data.ravel()[counts > 0]), weights=counts[counts > 0]))
-            for density in (self.density(u), tilted)
-        )
-        remainder = inaccuracy - floor - tilted.divergence if inaccuracy < math.inf else 0.0
-        return Pythagoras(inaccuracy, floor, tilted.divergence, remainder)
+        point = self._parameters.point(u).tolist()
+        return Pythagoras(*_core.compressed_pythagoras(self._core, data, frequencies, point))

@@ -120,13 +120,14 @@ class Density:
         return self._at(as_probabilities(q, "q"), (), lambda q: self._core.quantile(q, True))
 
     def median(self) -> Any:
-        """The median of each density. For scalar observations."""
+        """The median of each density, shaped like ``mean()``. For scalar observations."""
         return self.ppf(0.5)
 
     def interval(self, level: ArrayLike = 0.95) -> tuple[Any, Any]:
         """The lower and upper ends of the equal-tailed interval of this probability.
 
-        For an angle the tails meet opposite its mean, so an end may lie beyond -pi or pi.
+        Each has the shape of ``ppf(level)``. For an angle the tails meet opposite its mean, so an
+        end may lie beyond -pi or pi.
         """
         self._check_scalar()
         is_circular = self._core.is_circular()
@@ -136,10 +137,11 @@ class Density:
         tail = (1 - as_probabilities(level, "level")) / 2
         if not is_circular:
             return self.ppf(tail), self.isf(tail)
-        start = self.mean() - np.pi
-        offset = self.cdf((start + np.pi) % (2 * np.pi) - np.pi)
-        lower, upper = (self.ppf((offset + mass) % 1) for mass in (tail, 1 - tail))
-        return start + (lower - start) % (2 * np.pi), start + (upper - start) % (2 * np.pi)
+        lower, upper = (
+            self._at(as_floats(mass, "level"), (), self._core.centred_quantile)
+            for mass in (tail, 1 - tail)
+        )
+        return lower, upper
 
     def mean(self) -> Any:
         """The mean: a number, or shape ``(dim,)``. For an angle, the circular mean."""
@@ -155,7 +157,7 @@ class Density:
         return self._batch.result(self._core.variances(self._width), *self._rows, *self._event)
 
     def std(self) -> Any:
-        """The square root of ``var()``."""
+        """The square root of ``var()``: a number, or shape ``(dim,)``."""
         return np.sqrt(self.var())
 
     def sample(self, size: Size = None, *, rng: Seed = None) -> Any:

@@ -11,9 +11,9 @@ import numpy as np
 from . import _core
 from ._arrays import SINGLE, Array, Batch, Columns, as_floats, as_number
 from ._density import Density
-from ._trace import record, verify
+from ._trace import compiled
 from ._user_priors import PriorLike
-from .priors import Prior
+from .priors import Prior, _built
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -66,7 +66,7 @@ class Manifold:
     def prior(self, prior: Prior | None) -> _core.LogPrior:
         prepared = self._priors.get(prior)
         if prepared is None:
-            prepared = self.core.prior(_core.Prior.default() if prior is None else prior._build())
+            prepared = self.core.prior(_built(prior))
             if len(self._priors) >= _PRIORS_KEPT:
                 self._priors.clear()
             self._priors[prior] = prepared
@@ -98,6 +98,8 @@ class Geometry:
     ``i`` over the m entries of eta. With ``batch=True`` every shape gains a leading axis. For a
     conditional model, each row of ``given`` has its own eta, so ``m`` stands for ``(rows, m)``, and
     inner products are averaged over the rows.
+
+    A quantity whose shape is not stated is a number.
 
     A gain is ``n**2`` times the KL risk saved with n observations. A shift is n times the change.
     """
@@ -136,13 +138,11 @@ class Geometry:
         return self._model._manifold.prior(self._model._as_prior(prior))
 
     def _traced(self, function: Callable[..., Any], name: str) -> _core.Function:
-        parameters = self._model._parameters
-        shapes = list(parameters.shapes.values())
-        return verify(record(function, name, shapes), function, name, shapes, parameters.examples())
+        return compiled(function, name, self._model._parameters)
 
     @property
     def u(self) -> Any:
-        """The point, flat and in declared order."""
+        """The point, flat and in declared order: shape ``(len(model.names),)``."""
         return self._batch.result(self._core.points(), self._model._parameters.size)
 
     @_lazy

@@ -101,12 +101,8 @@ class EmbeddedLocationModel(LocationModel):
     def _converted(self, statistic: Statistic) -> Statistic:
         """For the general model: that of two weighted rows with the same mean and spread."""
         mean, n = np.ma.filled(statistic.mean, np.nan), np.ma.filled(statistic.n, np.nan)
-        log_base = statistic._core.__getnewargs__()[3]
-        if np.isnan(log_base).all() and np.isfinite(mean).all():
+        rows = _core.location_stand_in(self.dim, self.sigma, statistic._core)
+        if np.isnan(rows).all() and np.isfinite(mean).all():
             return Statistic(mean=mean, n=n)
-        squares = -2 * np.resize(log_base, n.shape) / n - self.dim * np.log(
-            2 * np.pi * self.sigma**2
-        )
-        step = self.sigma * np.sqrt(np.maximum(squares, 0))[..., None] * np.eye(1, self.dim)[0]
-        rows, weights = np.stack([mean - step, mean + step], -2), np.stack([n / 2, n / 2], -1)
+        rows, weights = rows.reshape(*n.shape, 2, self.dim), np.stack([n / 2, n / 2], -1)
         return self._general._summarize(rows, None, weights, statistic._batch.errors)

@@ -15,6 +15,7 @@ from ._errors import UndefinedEstimateError
 from ._parameters import Parameters
 from ._posterior import Posterior
 from ._statistic import Statistic
+from .priors import _built
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -102,13 +103,12 @@ class BoundedPosterior(Posterior):
     """A posterior from ``Bounds``, in which ``exp(-n * divergence)`` stands for the likelihood."""
 
     def _prepare(self, engine: Model) -> _core.Bayes:
-        prior = _core.Prior.default() if self._prior is None else self._prior._build()
-        return engine._projector.with_prior(prior)
+        return engine._projector.with_prior(_built(self._prior))
 
     @property
     def eta_mean(self) -> Any:
         """The mean of the expectation parameter, of shape ``(m,)``, for independent data."""
-        if hasattr(self._model, "_covariate_width"):
+        if self._model._is_conditional:
             raise UndefinedEstimateError("eta_mean needs the covariates, which Bounds do not keep")
         return super().eta_mean
 

@@ -31,19 +31,17 @@ class NumericalPosterior(Posterior):
 
     _model: LinearModel
 
-    def _rows(self) -> Array:
-        """The rows (z, y) that stand in for each data set."""
-        size = self._model._regressors + 1
-        factors = self._model._linear.factors(self._statistic._core, self._batch.errors)
-        with np.errstate(all="ignore"):
-            scales = np.sqrt(size / self._statistic._core.n)[:, None, None]
-            return np.asarray(factors.reshape(-1, size, size) * scales)
-
     def _engine(self) -> tuple[Model, _core.Statistics]:
-        general, rows, n = self._model._general, self._rows(), self._statistic._core.n
+        general, size, n = (
+            self._model._general,
+            self._model._regressors + 1,
+            self._statistic._core.n,
+        )
+        rows = self._model._linear.stand_in(self._statistic._core, self._batch.errors)
+        rows = rows.reshape(-1, size, size)
         if not self._batch.shape and n[0] == 0:
             raise ValueError("the series is too short for any value to have all its lags")
-        weights = np.broadcast_to(n[:, None] / rows.shape[1], rows.shape[:2])
+        weights = np.broadcast_to(n[:, None] / size, rows.shape[:2])
         y, weights, z = (np.ascontiguousarray(a) for a in (rows[..., -1], weights, rows[..., :-1]))
         return general, general._core.summarize(y, y.shape, weights, z, self._batch.errors)
 
@@ -59,12 +57,12 @@ class NumericalPosterior(Posterior):
     @property
     def eta_mean(self) -> Any:
         """The mean of the sufficient statistic at the regressors of the data, of shape ``(m,)``."""
-        z = self._rows()[..., :-1]
-        size, moments = z.shape[1], 1 if self._model._sigma else 2
-        eta = self._core.estimate("eta_mean", size * moments).reshape(-1, size, moments)
-        first, second = np.triu_indices(size - 1)
-        terms = np.concatenate([eta[..., :1] * z, z[..., first] * z[..., second], eta[..., 1:]], -1)
-        return self._batch.result(terms.mean(1).ravel(), terms.shape[-1])
+        model, width = self._model, self._model._statistic_size
+        by_row = self._core.estimate(
+            "eta_mean", (model._regressors + 1) * model._general._statistic_size
+        )
+        eta = model._linear.pooled_eta(self._statistic._core, by_row, width, self._batch.errors)
+        return self._batch.result(eta, width)
 
 
 class LinearModel(ConditionalModel):

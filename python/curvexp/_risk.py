@@ -15,7 +15,7 @@ from ._progress import Progress
 from ._regression import NormalRegression
 from ._study import RiskStudy
 from ._user_priors import PriorLike
-from .priors import Prior
+from .priors import Prior, _built
 from .rules import _NAMED, Custom, Rule, _Context, _WithPrior
 
 if TYPE_CHECKING:
@@ -27,10 +27,6 @@ Rules: TypeAlias = "str | Iterable[str] | Mapping[str, RuleLike]"
 DEFAULT_RULES = ("mle", "plugin", "extended", "bayes")
 _MAX_RULES, _MAX_N = 32, 10**12
 _DEFAULT_REPLICATES, _MOST_FOR_A_TARGET = 2**16, 2**30
-
-
-def _built(prior: Prior | None) -> _core.Prior:
-    return _core.Prior.default() if prior is None else prior._build()
 
 
 class Plan(NamedTuple):

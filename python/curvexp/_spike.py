@@ -16,6 +16,7 @@ from ._model import Model
 from ._parameters import Domain, Parameters, Vector
 from ._posterior import Posterior
 from ._statistic import Statistic
+from ._trace import required_arguments
 from ._user_priors import PriorLike
 from .priors import Prior
 
@@ -42,7 +43,10 @@ class SpikePosterior(Posterior):
 
     The sign of the direction is arbitrary, so it is taken on the side of the data's leading axis,
     and ``u_mean`` holds that axis. The quantiles of ``strength`` and ``noise`` are exact. Those of
-    ``direction`` and ``mean`` come from 8,192 fixed draws, so their levels are good to about 0.01.
+    ``direction`` and ``mean`` come from fixed draws, until the standard error of a level p is
+    ``1e-3 * sqrt(p * (1 - p))``. A larger ``rtol`` takes the place of that 1e-3, and is quicker.
+
+    A Bayes factor is a number, or has shape ``(sets,)`` with ``batch=True``.
     """
 
     @property
@@ -75,11 +79,7 @@ class SpikePosterior(Posterior):
 
 def _of_strength(prior: Callable[..., Any], count: int) -> Callable[..., Any]:
     """A log density of the strength alone, from one that may list all ``count`` parameters."""
-    code = getattr(prior, "__code__", None)
-    if (
-        code is None
-        or code.co_argcount - len(prior.__defaults__ or ()) - hasattr(prior, "__self__") != count
-    ):
+    if required_arguments(prior) != count:
         return prior
 
     def alone(strength: Any) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 from . import _core
 from ._arrays import Array
+from ._parameters import Parameters
 from ._symbols import Recorder, Step, Symbol, SymbolArray, UntraceableError
 
 
@@ -118,3 +119,17 @@ def trace(
     program = record(function, name, shapes, flatten)
     verify(program, function, name, shapes, examples, flatten)
     return program
+
+
+def compiled(function: Callable[..., Any], name: str, parameters: Parameters) -> _core.Function:
+    """A function of these parameters, recorded, verified and ready for the core."""
+    shapes = list(parameters.shapes.values())
+    return verify(record(function, name, shapes), function, name, shapes, parameters.examples())
+
+
+def required_arguments(function: Any) -> int | None:
+    """How many arguments a plain function or a method needs, or ``None`` for another callable."""
+    code = getattr(function, "__code__", None)
+    if code is None:
+        return None
+    return int(code.co_argcount) - len(function.__defaults__ or ()) - hasattr(function, "__self__")

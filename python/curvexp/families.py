@@ -8,7 +8,6 @@ statistic, and theta its coefficient in the log density.
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -18,7 +17,7 @@ import numpy as np
 from . import _core
 from ._arrays import as_count, as_floats, as_number
 from ._parameters import Parameters
-from ._trace import Program, entries, trace
+from ._trace import Program, entries, required_arguments, trace
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -265,12 +264,7 @@ class Custom(Family):
             raise ValueError(f"a discrete support must end at whole numbers, not {support}")
         own = trace(statistic, "statistic", [()], xs)
         size = len(own.outputs)
-        spread = (
-            inspect.isfunction(log_partition)
-            and log_partition.__code__.co_argcount - len(log_partition.__defaults__ or ())
-            == size
-            > 1
-        )
+        spread = required_arguments(log_partition) == size > 1
         thetas = np.outer([0.3, -0.4, -0.7], np.linspace(1.0, size, size))
         partition = trace(
             log_partition, "log_partition", [()] * size if spread else [(size,)], thetas

@@ -28,6 +28,11 @@ class Prior(ABC):
     def _build(self) -> _core.Prior: ...
 
 
+def _built(prior: Prior | None) -> _core.Prior:
+    """The core's form of a prior. ``None`` is the model's default."""
+    return _core.Prior.default() if prior is None else prior._build()
+
+
 @dataclass(frozen=True)
 class Jeffreys(Prior):
     """The square root of the determinant of the Fisher metric. It is the same in every chart."""

@@ -17,7 +17,7 @@ import numpy as np
 from . import _core
 from ._arrays import Array, as_floats, as_number
 from ._parameters import Parameters
-from ._trace import record, verify
+from ._trace import compiled
 from .priors import Stein
 
 if TYPE_CHECKING:
@@ -163,11 +163,7 @@ class Shifted(_Portable, _WithPrior):
 
     def _build(self, context: _Context) -> _core.Rule:
         def traced(shift: _Shift, name: str) -> float | _core.Function:
-            if not callable(shift):
-                return shift
-            shapes = list(context.parameters.shapes.values())
-            program = record(shift, name, shapes)
-            return verify(program, shift, name, shapes, context.parameters.examples())
+            return compiled(shift, name, context.parameters) if callable(shift) else shift
 
         alpha, beta = traced(self.alpha, "alpha"), traced(self.beta, "beta")
         return _core.Rule.shifted(context.prior, alpha, beta)

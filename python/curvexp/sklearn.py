@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from . import _core
 from ._arrays import Array
 from ._errors import CurvexpError
 from ._spike import SpikedCovariance
@@ -74,34 +75,30 @@ class BayesSpikedCovariance(EmpiricalCovariance):  # type: ignore[misc]
             # Model selection expects a ValueError from data that cannot be fitted.
             raise ValueError(f"no estimate from n_samples={len(rows)}: {error}") from error
         self.posterior_ = posterior
-        self._matrices: dict[int, Array] = {}
+        self._covariance: Array | None = None
+        self._precision: Array | None = None
         return self
-
-    def _power(self, exponent: int) -> Array:
-        check_is_fitted(self)
-        if exponent not in self._matrices:
-            floor, variances, axes = self.posterior_.factors()
-            # No variance is below the floor, so this is a symmetric product.
-            root = axes * np.sqrt(np.abs(variances**exponent - floor**exponent))[:, None]
-            matrix = root.T @ root
-            matrix *= exponent
-            matrix.flat[:: len(matrix) + 1] += floor**exponent
-            self._matrices[exponent] = matrix
-        return self._matrices[exponent]
 
     @property
     def covariance_(self) -> Array:
         """The estimate, of shape ``(n_features, n_features)``."""
-        return self._power(1)
+        check_is_fitted(self)
+        if self._covariance is None:
+            self._covariance = self.posterior_.extended_plugin().cov()
+        return self._covariance
 
     @property
     def precision_(self) -> Array | None:
         """The inverse of ``covariance_``, or ``None`` without ``store_precision``."""
-        return self._power(-1) if self.store_precision else None
+        return self.get_precision() if self.store_precision else None
 
     def get_precision(self) -> Array:
-        """The inverse of ``covariance_``."""
-        return self._power(-1)
+        """The inverse of ``covariance_``, of shape ``(n_features, n_features)``."""
+        check_is_fitted(self)
+        if self._precision is None:
+            flat = _core.spike_precision(self.posterior_._core)
+            self._precision = flat.reshape(len(self.location_), -1)
+        return self._precision
 
     def _log_densities(self, X: ArrayLike) -> Any:
         check_is_fitted(self)

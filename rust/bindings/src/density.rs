@@ -79,6 +79,12 @@ impl Densities {
         self.fill(py, tails.len(), |out| self.inner.quantile(tails, upper, out))
     }
 
+    /// For angles: the points that leave these masses below them, on the turn around the mean.
+    fn centred_quantile<'py>(&self, py: Python<'py>, masses: Input<'py>) -> PyResult<Output<'py>> {
+        let masses = masses.as_slice()?;
+        self.fill(py, masses.len(), |out| self.inner.centred_quantile(masses, out))
+    }
+
     /// For each density, the point that leaves this mass below it. Then those that leave it above.
     fn interval<'py>(&self, py: Python<'py>, tail: f64) -> PyResult<Output<'py>> {
         self.fill(py, 2 * self.inner.count(), |out| {

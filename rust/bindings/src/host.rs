@@ -19,6 +19,11 @@ pyo3::import_exception!(curvexp._errors, InfeasibleError);
 pub type Input<'py> = PyReadonlyArrayDyn<'py, f64>;
 pub type Output<'py> = Bound<'py, PyArray1<f64>>;
 
+/// The numbers of an array that may be absent.
+pub fn optional<'a>(input: &'a Option<Input<'_>>) -> PyResult<Option<&'a [f64]>> {
+    Ok(input.as_ref().map(|input| input.as_slice()).transpose()?)
+}
+
 /// The exception of a signal handler or a callback, on its way out through the core.
 static PENDING: Mutex<Option<PyErr>> = Mutex::new(None);
 

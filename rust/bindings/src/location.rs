@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use curvexp_core::closed_form::{FisherSphere, NormalMean};
+use curvexp_core::closed_form::{FisherSphere, Location, NormalMean};
 use curvexp_core::interface::{Density, EachDensity};
 use pyo3::prelude::*;
 
 use crate::density::Densities;
-use crate::host::{Errors, compute};
-use crate::model::Model;
+use crate::host::{Errors, Output, compute, exception};
+use crate::model::{Model, each};
 use crate::statistic::Statistics;
 
 #[pyfunction]
@@ -45,9 +45,22 @@ fn empirical_bayes(
     })
 }
 
+/// For each data set, the two rows that stand in for it, or NaN if its spread is not known.
+#[pyfunction]
+fn location_stand_in<'py>(
+    py: Python<'py>,
+    dim: usize,
+    sigma: f64,
+    statistics: &Statistics,
+) -> PyResult<Output<'py>> {
+    let location = Location::new(dim, sigma).map_err(exception)?;
+    each(py, statistics, 2 * dim, Errors::Mask, |_, statistic| location.stand_in(statistic))
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(fisher_circle, module)?)?;
     module.add_function(wrap_pyfunction!(fisher_sphere, module)?)?;
+    module.add_function(wrap_pyfunction!(location_stand_in, module)?)?;
     module.add_function(wrap_pyfunction!(normal_mean, module)?)?;
     module.add_function(wrap_pyfunction!(empirical_bayes, module)?)
 }

@@ -8,7 +8,7 @@ use curvexp_core::interface::{self, Data, EachDensity, Failure, Statistic, fill_
 use pyo3::prelude::*;
 
 use crate::density::Densities;
-use crate::host::{Errors, Input, Output, compute, compute_array};
+use crate::host::{Errors, Input, Output, compute, compute_array, optional};
 use crate::posterior::Bayes;
 use crate::prior::Prior;
 use crate::statistic::Statistics;
@@ -54,8 +54,8 @@ impl Model {
             sets: shape.0,
             rows: shape.1,
             values: values.as_slice()?,
-            weights: weights.as_ref().map(|weights| weights.as_slice()).transpose()?,
-            given: given.as_ref().map_or(Ok(&[][..]), |given| given.as_slice())?,
+            weights: optional(&weights)?,
+            given: optional(&given)?.unwrap_or_default(),
         };
         compute(py, || match errors {
             Errors::Single => Ok(Statistics(Arc::new(self.0.summarize(data)?.into()))),

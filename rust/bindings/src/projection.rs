@@ -3,16 +3,16 @@
 use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
-use curvexp_core::interface::{EachDensity, Support};
+use curvexp_core::interface::{Data, EachDensity, Support};
 use curvexp_core::projection::{self, Compressed, Compression, Enclosure, Projection, Target};
-use curvexp_core::{Result, cached, fail};
+use curvexp_core::{Error, Result, cached};
 use numpy::PyArray1;
 use pyo3::prelude::*;
 
 use crate::curved::{Specification, space};
 use crate::density::Densities;
 use crate::function::Function;
-use crate::host::{Errors, Input, Output, compute, compute_array};
+use crate::host::{Errors, Input, Output, compute, compute_array, optional};
 use crate::model::{Model, each};
 use crate::posterior::Bayes;
 use crate::prior::Prior;
@@ -29,7 +29,7 @@ fn tilt<'py>(
 ) -> PyResult<(Output<'py>, Output<'py>, Output<'py>, f64, f64)> {
     let (h, target) =
         (h.as_slice()?, Target { lower: lower.as_slice()?, upper: upper.as_slice()? });
-    let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
+    let weights = optional(&weights)?;
     let mut found = projection::Tilt::default();
     let tilted = compute_array(py, h.len() / target.lower.len().max(1), |out| {
         projection::tilt(h, weights, target, out).map(|tilt| found = tilt)
@@ -112,7 +112,7 @@ impl Projector {
         weights: Option<Input<'_>>,
     ) -> PyResult<(Vec<f64>, f64)> {
         let rows = Target { lower: lower.as_slice()?, upper: upper.as_slice()? };
-        let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
+        let weights = optional(&weights)?;
         compute(py, || cached(&self.1, || Enclosure::new(&*self.0))?.enclose(rows, weights))
     }
 
@@ -151,6 +151,26 @@ fn compressed(
     Ok((Model(Arc::new(model)), size))
 }
 
+fn as_compressed(model: &Model) -> Result<&Compressed> {
+    let any: &dyn Any = &*model.0;
+    any.downcast_ref().ok_or_else(|| Error::Invalid("not a compressed model".into()))
+}
+
+/// The inaccuracy, floor, divergence and remainder of one data set under a compressed model.
+#[pyfunction]
+fn compressed_pythagoras(
+    py: Python<'_>,
+    model: &Model,
+    values: Input<'_>,
+    weights: Option<Input<'_>>,
+    u: Vec<f64>,
+) -> PyResult<[f64; 4]> {
+    let values = values.as_slice()?;
+    let weights = optional(&weights)?;
+    let data = Data { sets: 1, rows: values.len(), values, weights, given: &[] };
+    compute(py, || as_compressed(model)?.pythagoras(data, &u))
+}
+
 /// The tilted member of a compressed model, its multipliers and its divergence.
 #[pyfunction]
 fn tilted_member(
@@ -160,9 +180,7 @@ fn tilted_member(
     u: Vec<f64>,
 ) -> PyResult<(Densities, Vec<f64>, f64)> {
     compute(py, || {
-        let Some(model) = (&*model.0 as &dyn Any).downcast_ref::<Compressed>() else {
-            fail!(Invalid, "not a compressed model");
-        };
+        let model = as_compressed(model)?;
         let (density, multipliers, divergence) =
             model.tilted(Target::of(&bounds, model.size()), &u)?;
         let one = EachDensity::shared(1, move |_| Ok(density.clone()));
@@ -173,6 +191,7 @@ fn tilted_member(
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Projector>()?;
     module.add_function(wrap_pyfunction!(compressed, module)?)?;
+    module.add_function(wrap_pyfunction!(compressed_pythagoras, module)?)?;
     module.add_function(wrap_pyfunction!(divergence, module)?)?;
     module.add_function(wrap_pyfunction!(pythagoras, module)?)?;
     module.add_function(wrap_pyfunction!(tilted_member, module)?)?;

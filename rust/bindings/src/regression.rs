@@ -7,7 +7,7 @@ use curvexp_core::interface::{self, Data, EachDensity};
 use pyo3::prelude::*;
 
 use crate::density::Densities;
-use crate::host::{Errors, Input, Output, compute, compute_array};
+use crate::host::{Errors, Input, Output, compute, compute_array, optional};
 use crate::model::{Model, each};
 use crate::posterior::Posteriors;
 use crate::statistic::Statistics;
@@ -26,17 +26,30 @@ impl LinearModel {
         Model(Arc::new(self.0))
     }
 
-    /// For each data set, the square factor of its rows (z, y), row by row.
-    fn factors<'py>(
+    /// For each data set, the rows (z, y) that stand in for it.
+    fn stand_in<'py>(
         &self,
         py: Python<'py>,
         statistics: &Statistics,
         errors: Errors,
     ) -> PyResult<Output<'py>> {
         let size = self.0.design.width() + 1;
-        each(py, statistics, size * size, errors, |_, statistic| {
-            let factor = self.0.factor(statistic)?;
-            Ok((0..size).flat_map(|row| factor.row(row)).copied().collect())
+        each(py, statistics, size * size, errors, |_, statistic| self.0.stand_in(statistic))
+    }
+
+    /// For each data set, eta from its value at each of those rows.
+    fn pooled_eta<'py>(
+        &self,
+        py: Python<'py>,
+        statistics: &Statistics,
+        by_row: Input<'py>,
+        width: usize,
+        errors: Errors,
+    ) -> PyResult<Output<'py>> {
+        let by_row = by_row.as_slice()?;
+        let share = by_row.len() / statistics.0.count;
+        each(py, statistics, width, errors, |set, statistic| {
+            self.0.pooled_eta(statistic, &by_row[set * share..][..share])
         })
     }
 
@@ -60,8 +73,8 @@ impl LinearModel {
             sets,
             rows: values.len() / sets,
             values,
-            weights: weights.as_ref().map(|weights| weights.as_slice()).transpose()?,
-            given: given.as_ref().map_or(Ok(&[][..]), |given| given.as_slice())?,
+            weights: optional(&weights)?,
+            given: optional(&given)?.unwrap_or_default(),
         };
         let extend = |set| self.0.extend(&earlier.0.get(set)?, data.slice(set..set + 1));
         compute(py, || {

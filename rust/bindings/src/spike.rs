@@ -61,9 +61,17 @@ fn spike_factors<'py>(
     ))
 }
 
+/// The inverse of the first extended plug-in's covariance.
+#[pyfunction]
+fn spike_precision<'py>(py: Python<'py>, posteriors: &Posteriors) -> PyResult<Output<'py>> {
+    let matrix = compute(py, || posterior(&*posteriors.inner, 0)?.extended()?.precision())?;
+    Ok(PyArray1::from_vec(py, matrix))
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(spiked_covariance, module)?)?;
     module.add_function(wrap_pyfunction!(spike_log_bayes_factor, module)?)?;
+    module.add_function(wrap_pyfunction!(spike_precision, module)?)?;
     module.add_function(wrap_pyfunction!(spike_strength, module)?)?;
     module.add_function(wrap_pyfunction!(spike_factors, module)?)
 }

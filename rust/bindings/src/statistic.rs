@@ -52,11 +52,6 @@ impl Statistics {
         (self.0.count, self.n(py), self.summaries(py), PyArray1::from_slice(py, &self.0.log_base))
     }
 
-    #[getter]
-    fn count(&self) -> usize {
-        self.0.count
-    }
-
     /// One for each data set, or one for all.
     #[getter]
     fn n<'py>(&self, py: Python<'py>) -> Output<'py> {

@@ -102,6 +102,16 @@ impl Location {
         }));
     }
 
+    /// Two rows that, with half the weight each, have this mean and spread. They stand in for the data.
+    pub fn stand_in(&self, statistic: &Statistic) -> Result<Vec<f64>> {
+        let misfit = self.log_peak() - statistic.known_log_base()? / statistic.n;
+        let step = (2.0 * self.variance * misfit.max(0.0)).sqrt();
+        let mut rows = statistic.summary.repeat(2);
+        rows[0] -= step;
+        rows[self.dim] += step;
+        Ok(rows)
+    }
+
     pub fn restore(&self, mean: &[f64], n: f64) -> Statistic {
         Statistic { n, summary: mean.to_vec(), log_base: f64::NAN }
     }

@@ -1,6 +1,7 @@
 //! Distributions of an observation.
 
 use std::any::Any;
+use std::f64::consts::{PI, TAU};
 use std::sync::Arc;
 
 use super::batch::{Failure, fill_rows};
@@ -24,7 +25,7 @@ impl Support {
     pub fn bounds(self) -> (f64, f64) {
         match self {
             Self::Interval(lower, upper) | Self::Integers(lower, upper) => (lower, upper),
-            Self::Circle => (-std::f64::consts::PI, std::f64::consts::PI),
+            Self::Circle => (-PI, PI),
         }
     }
 
@@ -252,6 +253,25 @@ pub trait Densities: Any + Send + Sync {
     fn interval(&self, tail: f64, lower: &mut [f64], upper: &mut [f64]) -> Result<Failure> {
         let tails = vec![tail; self.count()];
         Ok(self.quantile(&tails, false, lower)?.or(self.quantile(&tails, true, upper)?))
+    }
+
+    /// For angles: the points that leave these masses below them, on the turn around the mean.
+    fn centred_quantile(&self, masses: &[f64], out: &mut [f64]) -> Result<Failure> {
+        let (share, zeros) = (masses.len() / self.count(), vec![0.0; self.count()]);
+        let (mut means, mut offsets) = (zeros.clone(), zeros);
+        let failure = self.mean(&mut means)?;
+        // A density that has failed is asked about any point at all.
+        let turned = |x: f64, turn: f64| x.rem_euclid(turn).max(0.0);
+        let cuts: Vec<f64> = means.iter().map(|&mean| turned(mean, TAU) - PI).collect();
+        let failure = failure.or(self.tail(&cuts, false, &mut offsets)?);
+        let level = |(k, mass): (usize, &f64)| turned(offsets[k / share] + mass, 1.0);
+        let levels: Vec<f64> = masses.iter().enumerate().map(level).collect();
+        let failure = failure.or(self.quantile(&levels, false, out)?);
+        for (k, y) in out.iter_mut().enumerate() {
+            let start = means[k / share] - PI;
+            *y = start + (*y - start).rem_euclid(TAU);
+        }
+        Ok(failure)
     }
 
     fn sample(&self, seed: u64, out: &mut [f64]) -> Result<Failure> {

@@ -32,6 +32,27 @@ impl LinearModel {
         Ok(Summary::read(self.design, statistic)?.uncentred())
     }
 
+    /// The rows (z, y) of that factor, scaled to have the data's likelihood when they share n equally.
+    pub fn stand_in(&self, statistic: &Statistic) -> Result<Vec<f64>> {
+        let (factor, size) = (self.factor(statistic)?, self.design.width() + 1);
+        let scale = (size as f64 / statistic.n).sqrt();
+        Ok((0..size).flat_map(|row| factor.row(row)).map(|entry| entry * scale).collect())
+    }
+
+    /// The mean of the sufficient statistic, from the means of y, and of its square if sigma is
+    /// unknown, at each row that stands in for the data.
+    pub fn pooled_eta(&self, statistic: &Statistic, by_row: &[f64]) -> Result<Vec<f64>> {
+        let (width, moments) = (self.design.width(), 1 + usize::from(self.sigma.is_none()));
+        let mut pooled = vec![0.0; width * (width + 3) / 2 + moments - 1];
+        for (row, eta) in self.stand_in(statistic)?.chunks(width + 1).zip(by_row.chunks(moments)) {
+            let z = &row[..width];
+            let squares = (0..width).flat_map(|i| z[i..].iter().map(move |other| z[i] * other));
+            let terms = z.iter().map(|z| z * eta[0]).chain(squares).chain(eta.get(1).copied());
+            pooled.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term / (width + 1) as f64);
+        }
+        Ok(pooled)
+    }
+
     /// The regressors that come before the covariates, for the observation that follows the data.
     pub fn leading(&self, statistic: &Statistic) -> Result<Vec<f64>> {
         self.design.leading(&Summary::read(self.design, statistic)?.history)
