@@ -216,9 +216,9 @@ def test_a_posterior_of_two_parameters_under_bounds():
             lower, upper = np.where(rises, lower, middle), np.where(rises, middle, upper)
         return at(lower)
 
-    mean, sd = np.meshgrid(np.linspace(0.8, 3.2, 201), np.geomspace(1.2, 3, 201))
-    mass = np.exp(-400 * divergence(mean, sd))
-    post = models.location_scale().posterior(cx.Bounds([1.9, 7], [2.1, 8], 400))
+    mean, sd = np.meshgrid(np.linspace(-0.5, 4.5, 201), np.geomspace(0.9, 5, 201))
+    mass = np.exp(-100 * divergence(mean, sd))
+    post = models.location_scale().posterior(cx.Bounds([1.9, 7], [2.1, 8], 100))
     assert_close(post.u_mean, [np.average(u, weights=mass) for u in (mean, sd)], 2e-6)
     assert post.error < 1e-8
 

@@ -254,8 +254,14 @@ impl<'n, 'a> Slice<'n, 'a> {
             peaks: Peaks::new(),
         };
         let mut peaks = SmallVec::<[(f64, Peak); 1]>::new();
-        let is_unresolved =
-            !unbounded && (overlap || rules.iter().any(|rule| rule.outcome != Outcome::Converged));
+        // A rule that is fitted to the edge of a plateau has tiny weights there, and so took itself
+        // to be allowed far more error than its mass is.
+        let is_rough = |rule: &Trapezoid<Inner>| {
+            let error = rule.error * (rule.log_mass - log_term - 1.5).exp();
+            rule.outcome != Outcome::Converged
+                || (!self.is_smooth() && error > 5.0 * allowed.max(self.noise))
+        };
+        let is_unresolved = !unbounded && (overlap || rules.iter().any(is_rough));
         let most_panels = if self.inner_levels().is_empty() { 400 } else { 150 } + 8 * rules.len();
         // Around a singularity the outermost line gives up most of its room for other integrands.
         let slack = if self.level == 0 && self.noise < allowed { 30.0 } else { 1.0 };
