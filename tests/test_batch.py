@@ -162,7 +162,11 @@ def test_results_do_not_depend_on_the_threads():
     script = (
         "import models, test_batch; x = test_batch.data(5000, 6);"
         "post = models.normal_cv().posterior(x, batch=True);"
-        "print(post.eta_mean.tobytes().hex())"
+        "print(post.eta_mean.tobytes().hex());"
+        "z = [0.5, 1, 2, 4, 8, 16.0]; y = [2, 3.2, 5.3, 6.5, 8.2, 8.8];"
+        "prior = lambda a, b, s: -s;"
+        "post = models.saturation().posterior(y, given=z, prior=prior);"
+        "print(post.u_mean.tobytes().hex(), post.interval()[0].tobytes().hex())"
     )
     outputs = {
         subprocess.check_output(

@@ -143,7 +143,7 @@ impl Integral {
             survey,
             self.scheme,
             Accuracy { tolerance, margin: 3.0 },
-            Purpose::Single,
+            Purpose::Single(0.1 * self.tolerance),
         )?
         .table;
         let log_mass = self.table.log_mass;

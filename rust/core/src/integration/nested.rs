@@ -35,14 +35,14 @@ pub struct Accuracy {
 }
 
 /// What a table is for, which decides what a hard integral may cost.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub(super) enum Purpose {
     /// It keeps room for other integrands, whatever that costs.
     Shared,
     /// The same, but it is given up after this many evaluations.
     Optional(usize),
-    /// It needs no such room.
-    Single,
+    /// It needs no such room, and this error will do if the tolerance is out of reach.
+    Single(f64),
 }
 
 impl Accuracy {
@@ -108,7 +108,8 @@ pub(super) fn quadrature(
             );
         }
     }
-    if !(whole.error <= tolerance && whole.log_mass.is_finite()) {
+    let will_do = if let Purpose::Single(error) = purpose { error } else { 0.0 };
+    if !(whole.error <= tolerance.max(will_do) && whole.log_mass.is_finite()) {
         fail!(
             Convergence,
             "quadrature reached an error of {:.1e}, not {tolerance:.1e}. The density may have a pole or many jumps; raise rtol, or reparametrise",
@@ -144,7 +145,7 @@ pub(super) fn quadrature(
     let (centre, error) = (survey.modes[0].x.clone(), whole.error.max(survey.floor));
     let nodes = Nodes::Stored(points);
     let mut table = Table::new(nodes, log_weights, levels, centre, whole.log_mass, error);
-    table.beyond = unclamped;
+    table.beyond = unclamped.map(std::sync::Arc::new);
     Ok(table)
 }
 

@@ -38,7 +38,7 @@ pub(super) struct Group {
 pub struct Table {
     nodes: Nodes,
     /// The axes and the nodes' true coordinates, if some lie past a limit. In `nodes` they sit on it.
-    pub(super) beyond: Option<(Vec<Axis>, Vec<f64>)>,
+    pub(super) beyond: Option<Arc<(Vec<Axis>, Vec<f64>)>>,
     /// The weights sum to one.
     log_weights: Vec<f64>,
     /// The groups of nodes, then the groups of their sums, and so on.

@@ -48,7 +48,7 @@ impl<'a> Nest<'a> {
             order,
             accuracy,
             floor: survey.floor,
-            purpose: Purpose::Single,
+            purpose: Purpose::Single(0.0),
             ends,
             is_continued: survey.tails.iter().any(|tail| tail.ending == Ending::Continued),
             log_tops: [f64::NEG_INFINITY; DIM],
@@ -63,7 +63,7 @@ impl<'a> Nest<'a> {
         let Accuracy { tolerance, margin } = self.accuracy;
         // Each level uses a small share of the tolerance, which leaves room for other integrands, and
         // lighter lines get errors that grow as a power. A long integral with one use saves that room.
-        let is_long = self.purpose == Purpose::Single
+        let is_long = matches!(self.purpose, Purpose::Single(_))
             && self.evaluations > LONG.max(1 << (5 * self.order.len() + 1));
         let (share, power) =
             if is_long { (0.02, 0.8) } else { (0.003, 0.55 / (1.0 + 0.2 * margin.max(0.0))) };

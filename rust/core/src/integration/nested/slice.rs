@@ -56,7 +56,7 @@ pub(super) struct Slice<'n, 'a> {
     end_slopes: [Option<(f64, f64)>; 2],
     /// Peaks of inner lines that turned up where none was expected, with where they did.
     surprises: Vec<Peak>,
-    /// The log of the mass that inner lines miss even so.
+    /// The log of the mass that inner lines are known to miss.
     log_missed: f64,
 }
 

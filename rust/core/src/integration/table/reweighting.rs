@@ -154,7 +154,7 @@ impl Table {
     /// scaled to one at the centre. For each feature it is the mean under the first tilt, and its
     /// error relative to its spread about the centre.
     pub fn tilted(&self, tilts: &Tilts) -> Result<Vec<f64>> {
-        if let (Some((axes, _)), Some(table)) = (&self.beyond, self.unclamped()) {
+        if let (Some((axes, _)), Some(table)) = (self.beyond.as_deref(), self.unclamped()) {
             let describe =
                 &|points: &[f64], out: &mut [f64]| continued(axes, tilts.describe, points, out);
             return table.tilted(&Tilts { describe, ..tilts.clone() });

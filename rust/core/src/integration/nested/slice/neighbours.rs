@@ -40,23 +40,23 @@ impl Slice<'_, '_> {
             [(_, line), ..] => line.peaks.clone(),
             [] => Peaks::new(),
         };
-        let mut add = |peak: Peak, first: bool| {
+        let mut add = |peak: Peak| {
             let offset = |level, from, to| self.nest.axis(level).offset(from, to);
             if !peaks.iter().any(|known| known.covers(&peak, self.inner_levels(), offset)) {
-                peaks.insert(if first { 0 } else { peaks.len() }, peak);
+                peaks.push(peak);
             }
         };
         // Between two lines, a peak of either may matter.
         if let (Some(below), Some(above)) = (self.visited[..after].last(), self.visited.get(after))
             && below.1.peaks.len().max(above.1.peaks.len()) > 1
         {
-            below.1.peaks.iter().chain(&above.1.peaks).for_each(|&peak| add(peak, false));
+            below.1.peaks.iter().chain(&above.1.peaks).for_each(|&peak| add(peak));
         }
         if self.seeds.len() + self.surprises.len() > 1 || near.is_empty() {
             for (rank, seed) in self.seeds.iter().chain(&self.surprises).enumerate() {
                 let offset = axis.offset(seed.fits[level].centre, x);
                 if offset.abs() < 7.0 * seed.fits[level].width || (rank == 0 && near.is_empty()) {
-                    add(seed.moved(level, offset), false);
+                    add(seed.moved(level, offset));
                 }
             }
         }
@@ -113,51 +113,53 @@ impl Slice<'_, '_> {
         found
     }
 
-    /// Notes the inner peaks that a neighbouring line lacks. Returns whether that line, given
-    /// them, turns out to have missed mass.
+    /// Tries each inner line with the peaks that a neighbour has and it lacks. Returns whether to
+    /// start again, with those as surprises. After one such start, a branch that holds too little
+    /// for another is followed from line to line, and counts as error.
     pub(super) fn missed_a_branch(&mut self) -> Result<bool> {
         self.log_missed = f64::NEG_INFINITY;
-        if self.visited.iter().all(|(_, line)| line.peaks.len() == 1) {
-            return Ok(false);
-        }
-        for pair in self.visited.clone().windows(2) {
-            let (rich, poor) = if pair[0].1.peaks.len() > pair[1].1.peaks.len() {
-                (&pair[0], &pair[1])
-            } else {
-                (&pair[1], &pair[0])
-            };
-            if rich.1.peaks.len() == poor.1.peaks.len() {
+        let log_top = self.nest.log_tops[self.level] - self.log_weight;
+        let log_slight = log_top + (0.3 * self.nest.accuracy.tolerance).ln();
+        let (mut after, mut mended) = (0, Vec::new());
+        while after + 1 < self.visited.len() {
+            after += 1;
+            let [below, above] = [after - 1, after].map(|k| self.visited[k].1.peaks.len());
+            let (rich, poor) = if below > above { (after - 1, after) } else { (after, after - 1) };
+            if below == above || mended.contains(&poor) {
                 continue;
             }
-            let spacing = pair[1].0 - pair[0].0;
-            let seeds: Peaks = poor.1.peaks.iter().chain(&rich.1.peaks).copied().collect();
-            self.nest.outer[self.level] = poor.0;
+            let (spacing, (x, line)) =
+                (self.visited[after].0 - self.visited[after - 1].0, self.visited[poor].clone());
+            let seeds: Peaks =
+                line.peaks.iter().chain(&self.visited[rich].1.peaks).copied().collect();
+            self.nest.outer[self.level] = x;
             let again =
                 Slice::new(self.nest, self.level + 1, self.log_weight + spacing.ln(), &seeds)
                     .integrate()?;
-            let allowed = self.allowance(again.log_mass + spacing.ln()).error;
-            if again.log_mass - poor.1.log_mass > 4.0 * (allowed + again.error + poor.1.error) {
-                // Starting again cannot help a line that was told of a surprise there.
-                let is_told = |surprise: &Peak| {
-                    let Fit { centre, width, .. } = surprise.fits[self.level];
-                    (centre - poor.0).abs() <= width
-                };
-                if self.surprises.iter().any(is_told) {
-                    let share = -(poor.1.log_mass - again.log_mass).exp_m1();
-                    let log_missed = again.log_mass + (share * spacing).ln();
-                    self.log_missed = log_sum_exp(&[self.log_missed, log_missed]);
-                    continue;
-                }
-                self.visited.retain(|(x, _)| *x == poor.0);
-                self.surprises.extend(again.peaks.iter().map(|&peak| {
-                    let mut peak = peak;
-                    peak.fits[self.level] = Fit { centre: poor.0, width: spacing, step: 0.5 };
-                    peak.slopes[self.level] = [0.0; DIM];
-                    peak
-                }));
-                self.visited[0].1 = Arc::new(again);
-                return Ok(true);
+            let (allowed, gain) = (
+                self.allowance(again.log_mass + spacing.ln()).error,
+                again.log_mass - line.log_mass,
+            );
+            let has_missed = gain > 4.0 * (allowed + again.error + line.error);
+            if !has_missed {
+                continue;
             }
+            let log_missed = again.log_mass + (-(-gain).exp_m1() * spacing).ln();
+            self.log_missed = log_sum_exp(&[self.log_missed, log_missed]);
+            if !self.surprises.is_empty() && self.log_missed < log_slight {
+                self.visited[poor].1 = Arc::new(again);
+                mended.push(poor);
+                after = poor.saturating_sub(1);
+                continue;
+            }
+            self.surprises.extend(again.peaks.iter().map(|&peak| {
+                let mut peak = peak;
+                peak.fits[self.level] = Fit { centre: x, width: spacing, step: 0.5 };
+                peak.slopes[self.level] = [0.0; DIM];
+                peak
+            }));
+            self.visited = vec![(x, Arc::new(again))];
+            return Ok(true);
         }
         Ok(false)
     }
