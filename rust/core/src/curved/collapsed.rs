@@ -106,10 +106,6 @@ impl LogDensity for Marginal<'_> {
         self.prior.has_breaks()
     }
 
-    fn is_costly(&self) -> bool {
-        self.misfit.is_costly()
-    }
-
     fn cost(&self) -> usize {
         self.prior.cost() + self.misfit.cost()
     }

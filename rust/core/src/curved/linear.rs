@@ -43,11 +43,19 @@ fn is_constant<'g>(values: &[Expr<'g>], variables: &[Expr<'g>]) -> bool {
         .all(|rate| rate.is_zero())
 }
 
-impl Prepared {
+/// A member as a sum of terms, each an amplitude times a shape.
+pub(super) struct Terms {
     /// Axes of parameters in which the member is jointly linear. Each is the parameter or its log.
-    pub(super) fn linear_axes(&self, model: &Curved) -> Result<&[usize]> {
+    pub linear: Vec<usize>,
+    /// The distinct sets of other axes that shape a term.
+    pub shapes: Vec<Vec<usize>>,
+}
+
+impl Prepared {
+    pub(super) fn terms(&self, model: &Curved) -> Result<&Terms> {
         let find = || {
             let (width, noise, mut axes) = (model.space.width(), model.noise_entry()?, Vec::new());
+            let mut shapes = Vec::new();
             Function::build(width + model.covariates, |graph, inputs| {
                 let member = model.parameters(graph, &inputs[..width], &inputs[width..]);
                 let mut chosen: Vec<Expr> = Vec::new();
@@ -64,11 +72,23 @@ impl Prepared {
                         chosen.pop();
                     }
                 }
+                for &amplitude in &chosen {
+                    let shape = graph.derivatives(&member, amplitude);
+                    let shaping = self
+                        .charted
+                        .space
+                        .placed()
+                        .filter(|placed| !is_constant(&shape, &inputs[placed.entry..][..1]));
+                    let own: Vec<usize> = shaping.map(|placed| placed.axis).collect();
+                    if !own.is_empty() && !shapes.contains(&own) {
+                        shapes.push(own);
+                    }
+                }
                 Ok(vec![])
             })?;
-            Ok(axes)
+            Ok(Terms { linear: axes, shapes })
         };
-        cached(&self.linear_axes, find).map(Vec::as_slice)
+        cached(&self.terms, find)
     }
 }
 

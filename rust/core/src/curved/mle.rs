@@ -138,9 +138,12 @@ impl Curved {
         };
         let target =
             LogFunction { axes: prepared.axes.clone(), has_breaks: target.has_breaks(), function };
-        // Scans cost a pass over the rows for each point. With many rows, a smooth curve's peaks are
-        // left to the climbs from many starts.
-        if is_global && (peaks.is_empty() || rows.count() <= MOST_ROWS || !self.is_plain()) {
+        // Scans cost a pass over the rows for each point. The peaks of a smooth curve with many rows,
+        // or with several terms, are left to the climbs from many starts.
+        let is_scanned = || {
+            Ok::<_, Error>(!self.is_plain() || (rows.count() <= MOST_ROWS && !starts.revises()?))
+        };
+        if is_global && (peaks.is_empty() || is_scanned()?) {
             peaks = find_modes(&target, peaks)?;
         }
         let rough =

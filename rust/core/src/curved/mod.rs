@@ -20,6 +20,7 @@ mod predictive;
 mod prior;
 mod prior_draws;
 mod regular;
+mod revision;
 mod scoring;
 mod scrambles;
 mod stand_in;

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::collapsed::Conjugate;
 use super::information::{axis_directions, whitened_jacobian};
+use super::linear::Terms;
 use super::model::Curved;
 use super::noise::Noise;
 use super::totals::Layout;
@@ -34,7 +35,7 @@ pub struct Prepared {
     /// The prior alone, and with the likelihood.
     targets: [LazyTape; 2],
     pub(super) scoring: [[LazyTape; 2]; 2],
-    pub(super) linear_axes: OnceLock<Result<Vec<usize>>>,
+    pub(super) terms: OnceLock<Result<Terms>>,
     without_noise: OnceLock<Result<Arc<Charted>>>,
     misfit: LazyTape,
     conjugate: OnceLock<Result<Option<Conjugate>>>,
@@ -74,7 +75,7 @@ impl Prepared {
             log_mass: OnceLock::new(),
             targets: Default::default(),
             scoring: Default::default(),
-            linear_axes: OnceLock::new(),
+            terms: OnceLock::new(),
             without_noise: OnceLock::new(),
             misfit: LazyTape::default(),
             conjugate: OnceLock::new(),

@@ -1,6 +1,7 @@
 //! Peaks of the likelihood, as hints for the search of a posterior or for the MLE.
 
 use super::information::first_dependent;
+
 use super::model::Curved;
 use super::prior::{Kind, Prepared};
 use super::scoring::{Damping, Run, Score, Scoring};
@@ -44,7 +45,7 @@ pub(super) struct Starts<'a> {
 
 impl Starts<'_> {
     /// The first runs from the best `lanes` of these points, with each of the `styles` in turn.
-    fn runs(
+    pub(super) fn runs(
         &self,
         scoring: &Scoring,
         rows: &Rows,
@@ -75,7 +76,7 @@ impl Starts<'_> {
     fn points(&self, rows: &Rows, plain: usize, suggested: usize) -> Vec<f64> {
         let mut points =
             small::transposed(&spread_points(&self.prepared.axes, plain), self.prepared.dim());
-        points.extend(suggestions(self.model, self.prepared, rows, suggested));
+        points.extend(suggestions(self.model, self.prepared, rows, suggested, 0));
         points
     }
 
@@ -117,8 +118,9 @@ impl Starts<'_> {
         let (rows, free, rugged) =
             (thinned.as_ref().unwrap_or(self.rows), scoring.free(), self.is_rugged());
         let most = if self.prepared.dim() > 12 { 8 } else { 48 };
-        let lanes =
-            effort * if rugged { 96 } else { [1, 4, 8, 24, 32].get(free).copied().unwrap_or(most) };
+        // The terms of a sum are placed better by revising them than by more starts.
+        let lanes = if self.revises()? { 1 } else { effort }
+            * if rugged { 96 } else { [1, 4, 8, 24, 32].get(free).copied().unwrap_or(most) };
         let points = self.points(rows, 2 * lanes, if free > 2 { 14 } else { 4 } * lanes);
         let (steps, kept) = (effort * (10 + 5 * free.min(6)), if rugged { 32 } else { 8 });
         let best_runs = |scoring: &Scoring, lanes: usize, steps: usize| -> Result<Vec<Run>> {
@@ -130,13 +132,16 @@ impl Starts<'_> {
         let mut runs = best_runs(&scoring, lanes, steps)?;
         // Projection finds what plain steps cannot, but can also merge terms that they keep apart.
         let linear = if scoring.is_least_squares && (free > 2 || effort > 1) {
-            self.prepared.linear_axes(self.model)?
+            &self.prepared.terms(self.model)?.linear[..]
         } else {
             &[]
         };
         if (1..free).contains(&linear.len()) {
             runs.extend(best_runs(&scoring.projecting(linear), lanes.div_ceil(2), steps / 2)?);
             scoring.climb(rows, &mut runs, 0, 1e-2, true)?;
+        }
+        if self.revises()? {
+            self.revise(&scoring, rows, &mut runs, effort)?;
         }
         if thinned.is_some() {
             runs = runs.into_iter().map(|run| Run::new(run.x, STYLES[4])).collect();

@@ -6,15 +6,17 @@ use super::statistic::Rows;
 use crate::numerics::random;
 
 /// Points at which each parameter has a size that the data suggest: that of a response or a
-/// covariate, of a covariate's range, or of their ratios. One point after another.
+/// covariate, of a covariate's range, or of their ratios. One point after another. After the first
+/// `round`, the sizes are mostly those that shape a single term of a curve: places, widths and rates.
 pub(super) fn suggestions(
     model: &Curved,
     prepared: &Prepared,
     rows: &Rows,
     count: usize,
+    round: u64,
 ) -> Vec<f64> {
     let space = &prepared.charted.space;
-    let mut rng = random::stream(0, 0);
+    let mut rng = random::stream(0, round);
     let mut uniform = || random::uniform(&mut rng);
     let mut points = Vec::with_capacity(count * space.dim());
     let mut u = vec![0.0; space.width()];
@@ -45,9 +47,25 @@ pub(super) fn suggestions(
                 1.0 / y[0],
                 y[0] * y[0],
             ];
-            let size = Some(sizes[(uniform() * sizes.len() as f64) as usize])
-                .filter(|size| size.is_normal())
-                .unwrap_or(wobble);
+            let mut size = sizes[(uniform() * sizes.len() as f64) as usize];
+            if round > 0 && uniform() < 0.85 {
+                let width = span * 0.01f64.powf(uniform());
+                let shapes = [
+                    z[0],
+                    z[0],
+                    z[0],
+                    z[0],
+                    width,
+                    width,
+                    width,
+                    1.0 / width,
+                    1.0 / width,
+                    width * width,
+                    1.0 / (width * width),
+                ];
+                size = shapes[(uniform() * shapes.len() as f64) as usize];
+            }
+            let size = if size.is_normal() { size } else { wobble };
             *u = if uniform() < 0.15 { -size } else { size };
         }
         for placed in space.placed() {

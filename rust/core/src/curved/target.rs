@@ -103,10 +103,6 @@ impl LogDensity for Target<'_> {
             + self.rows.count() * self.layout.map_or(0, |layout| layout.dim.pow(2))
     }
 
-    fn is_costly(&self) -> bool {
-        self.rows.count() > 1000
-    }
-
     fn has_breaks(&self) -> bool {
         self.prepared.has_breaks || self.stand_in.is_some()
     }

@@ -39,10 +39,10 @@ fn weight_of<S: Simd, const ACROSS: bool>(simd: S, weights: &[f64], row: usize) 
 }
 
 /// Rotates a weighted row, which is spoiled, into a square with D on its diagonal and U above it.
+/// The entries before `first` count as zero.
 #[inline(always)]
-fn rotate<S: Simd>(mut weight: V<S>, entries: &mut [Lanes], square: &mut [Lanes]) {
-    let (simd, dim) = (weight.simd, entries.len());
-    for j in 0..dim {
+fn rotate<S: Simd>(mut weight: V<S>, first: usize, entries: &mut [Lanes], square: &mut [Lanes]) {
+    let (simd, dim) = (weight.simd, entries.len()); for j in first..dim {
         let factor = &mut square[j * dim..][..dim];
         let (entry, old) =
             (V::load_array_ref(simd, &entries[j]), V::load_array_ref(simd, &factor[j]));
@@ -158,11 +158,11 @@ impl Totals {
                 for (point, part) in parts.iter().enumerate() {
                     let row = &part.state[2 * sums + 2 * dim + j * dim..][..dim];
                     weight[point] = row[j][lane];
-                    for k in 0..dim {
+                    for k in j..dim {
                         entries[k][point] = if k == j { 1.0 } else { row[k][lane] };
                     }
                 }
-                rotate(V::load_array(simd, weight), entries, square);
+                rotate(V::load_array(simd, weight), j, entries, square);
             });
         }
         Ok(())
@@ -211,7 +211,7 @@ impl Totals {
                         entries[k] = value.to_array();
                         norms[k] = (value * weight).mul_add(value, V::load_array_ref(simd, &norms[k])).to_array();
                     }
-                    rotate(weight, entries, square);
+                    rotate(weight, 0, entries, square);
                     first += dim;
                 }
             }

@@ -48,7 +48,7 @@ pub struct Tape {
     outputs: Vec<Register>,
     vectors: usize,
     /// The last stage and the outputs, reading the rows in their lanes, before they are spread.
-    across: OnceLock<(Vec<Instruction>, Vec<Register>)>,
+    across: OnceLock<Box<(Vec<Instruction>, Vec<Register>)>>,
 }
 
 /// The outputs for a run of points and a run of rows.
@@ -134,7 +134,7 @@ impl Tape {
     /// Visits the outputs at one point, with the rows in the lanes. Each "row" of a block is then a
     /// vector of rows, whose spare lanes repeat an earlier one.
     pub fn run_across(&self, point: Columns, rows: Columns, visit: &mut dyn FnMut(&Block)) {
-        let (stage, outputs) = self.across.get_or_init(|| {
+        let (stage, outputs) = &**self.across.get_or_init(|| {
             let sources: FxHashMap<u32, u32> =
                 self.broadcasts.iter().map(|&(source, target)| (target, source)).collect();
             let unspread = |register: Register| Register {
@@ -144,7 +144,7 @@ impl Tape {
             let stage = self.stages[2]
                 .iter()
                 .map(|own| Instruction { operands: own.operands.map(unspread), ..*own });
-            (stage.collect(), self.outputs.iter().copied().map(unspread).collect())
+            Box::new((stage.collect(), self.outputs.iter().copied().map(unspread).collect()))
         });
         self.with_registers(|registers| {
             self.run_alone(0, point, registers);

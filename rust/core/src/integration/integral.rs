@@ -6,6 +6,7 @@ use super::beyond::continued;
 use super::climb::Mode;
 use super::log_density::{LogDensity, Tilted};
 use super::nested::{Accuracy, Purpose, quadrature};
+use super::surrogate::Surrogate;
 use super::survey::Survey;
 use super::table::{Expectation, Features, Table};
 use super::tails::{Ending, Tail};
@@ -57,8 +58,10 @@ impl Integral {
         scheme: Scheme,
         accuracy: Accuracy,
     ) -> Result<Self> {
-        Self::for_use(density, survey, scheme, accuracy, Purpose::Shared)
+        Self::for_use(density, survey, scheme, accuracy, Purpose::Shared, accuracy.tolerance)
     }
+
+    /// The values of the density need be no better than `precision`, however fine the rule.
 
     fn for_use(
         density: &dyn LogDensity,
@@ -66,14 +69,22 @@ impl Integral {
         scheme: Scheme,
         accuracy: Accuracy,
         purpose: Purpose,
+        precision: f64,
     ) -> Result<Self> {
         // Below this, the rules' own rounding shows.
         let accuracy = Accuracy { tolerance: accuracy.tolerance.max(1e-13), ..accuracy };
-        let table = match scheme {
+        let surrogate = match scheme {
+            Scheme::Quadrature => accuracy.surrogate(density, &survey, precision)?,
+            Scheme::Qmc => Surrogate::fit(density, &survey, precision, 1.0, 50_000)?,
+            Scheme::Laplace => None,
+        };
+        let density = surrogate.as_ref().map_or(density, |surrogate| surrogate);
+        let mut table = match scheme {
             Scheme::Quadrature => quadrature(density, &survey, accuracy, purpose)?,
             Scheme::Qmc => qmc::qmc(density, &survey, accuracy.tolerance)?,
             Scheme::Laplace => laplace::laplace(density, &survey)?,
         };
+        table.error = table.error.max(surrogate.map_or(0.0, |surrogate| surrogate.error));
         Ok(Self {
             tolerance: accuracy.tolerance.max(survey.floor),
             survey,
@@ -86,7 +97,14 @@ impl Integral {
     /// Quadrature's table for another accuracy, unless it does not converge at a modest cost.
     pub fn retabled(&self, density: &dyn LogDensity, accuracy: Accuracy) -> Result<Option<Table>> {
         let purpose = Purpose::Optional(30 * self.table.count() + 300_000);
-        match Self::for_use(density, self.survey.clone(), Scheme::Quadrature, accuracy, purpose) {
+        match Self::for_use(
+            density,
+            self.survey.clone(),
+            Scheme::Quadrature,
+            accuracy,
+            purpose,
+            self.tolerance.max(accuracy.tolerance),
+        ) {
             Err(Error::Convergence(_)) => Ok(None),
             integral => Ok(Some(integral?.table)),
         }
@@ -144,6 +162,7 @@ impl Integral {
             self.scheme,
             Accuracy { tolerance, margin: 3.0 },
             Purpose::Single(0.1 * self.tolerance),
+            self.tolerance,
         )?
         .table;
         let log_mass = self.table.log_mass;

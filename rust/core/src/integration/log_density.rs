@@ -89,14 +89,14 @@ pub trait LogDensity: Sync {
     /// Whether it may have kinks or jumps, which rules out extrapolating an error estimate.
     fn has_breaks(&self) -> bool;
 
-    /// Whether each point costs far more than a call does, so that none is tried on the off chance.
-    fn is_costly(&self) -> bool {
-        false
-    }
-
-    /// The instructions that one point takes, if that is known.
+    /// About how many operations a point takes. Zero stands for a few.
     fn cost(&self) -> usize {
         0
+    }
+
+    /// Whether each point costs far more than a call does, so that none is tried on the off chance.
+    fn is_costly(&self) -> bool {
+        self.cost() > 10_000
     }
 
     fn dim(&self) -> usize {
@@ -187,10 +187,6 @@ impl LogDensity for Tilted<'_> {
 
     fn has_breaks(&self) -> bool {
         self.base.has_breaks()
-    }
-
-    fn is_costly(&self) -> bool {
-        self.base.is_costly()
     }
 
     fn cost(&self) -> usize {

@@ -51,12 +51,17 @@ impl Accuracy {
         self.tolerance.ln() - 7.0 - self.margin
     }
 
-    fn surrogate<'a>(
+    /// A stand-in for a costly density, whose values are within `precision` wherever a factor that
+    /// these nodes can serve may move its peak.
+    pub(super) fn surrogate<'a>(
         self,
         density: &'a dyn LogDensity,
-        survey: &'a Survey,
+        survey: &Survey,
+        precision: f64,
     ) -> Result<Option<Surrogate<'a>>> {
-        Surrogate::of(density, survey, self.tolerance, 3.0 - self.log_cut())
+        let radius = |log_share: f64| (-2.0 * log_share).max(0.0).sqrt();
+        let shift = radius(self.log_cut() - 2.0) - radius(precision.ln());
+        Surrogate::fit(density, survey, precision, shift, 25usize.pow(density.dim() as u32))
     }
 }
 
@@ -85,8 +90,7 @@ pub(super) fn quadrature(
     accuracy: Accuracy,
     purpose: Purpose,
 ) -> Result<Table> {
-    let (order, surrogate) = (nesting(density, None), accuracy.surrogate(density, survey)?);
-    let density = surrogate.as_ref().map_or(density, |surrogate| surrogate);
+    let order = nesting(density, None);
     let tolerance = accuracy.tolerance.max(survey.floor);
     let mut nest = Nest { purpose, ..Nest::new(density, &order, accuracy, survey) };
     let mut seeds = seeds(survey, &order);
@@ -161,7 +165,7 @@ pub fn marginal(
 ) -> Result<Tabulated> {
     let order = nesting(density, Some(axis));
     let accuracy = Accuracy { tolerance, margin: -least_tail.ln() - 2.0 };
-    let surrogate = accuracy.surrogate(density, survey)?;
+    let surrogate = accuracy.surrogate(density, survey, tolerance)?;
     let density = surrogate.as_ref().map_or(density, |surrogate| surrogate);
     let mut nest = Nest::new(density, &order, accuracy, survey);
     let tolerance = tolerance.max(4.0 * survey.floor);

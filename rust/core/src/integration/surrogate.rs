@@ -1,168 +1,270 @@
-//! A polynomial that stands in for a costly log density.
+//! A polynomial that stands in for a costly log density around its only peak.
 //!
-//! Many rows make each value costly, and they also make the log density nearly quadratic over all
-//! that a rule covers. A Chebyshev series then needs far fewer values than the rule has nodes.
+//! With many rows a log posterior is nearly quadratic, so a few hundred values settle it, where a
+//! rule would ask for thousands. The polynomial is Newton's interpolant on products of Leja nodes.
+//! Its total degree rises until it agrees with the density at points that it was not fitted to.
 
-use std::f64::consts::PI;
+use std::sync::LazyLock;
 
-use super::log_density::{Axis, LogDensity, Scale, values_at};
+use super::log_density::{Axis, LogDensity, values_at};
 use super::survey::Survey;
-use crate::Result;
 use crate::numerics::simd::*;
-use crate::numerics::small;
-use crate::vectorized;
+use crate::numerics::{random, small};
+use crate::{Result, vectorized};
 
-const FIRST_DEGREE: usize = 6;
-const MOST_DEGREE: usize = 18;
+const MOST_DEGREE: usize = 24;
+const MOST_TERMS: usize = 20_000;
 
-/// A series on a box around the mode, beyond which the density is negligible and keeps falling.
+/// In deviations. Each node is as far from the earlier ones as a normal weight allows.
+static NODES: LazyLock<Vec<f64>> = LazyLock::new(|| {
+    let mut nodes = vec![0.0];
+    while nodes.len() <= MOST_DEGREE {
+        let merit =
+            |z: &f64| nodes.iter().map(|node| (z - node).abs().ln()).sum::<f64>() - z * z / 5.0;
+        let grid = (-150..=150).map(|k| f64::from(k) / 10.0);
+        nodes.extend(grid.max_by(|a, b| merit(a).total_cmp(&merit(b))));
+    }
+    nodes
+});
+
+/// The product of an earlier term and one more factor, z[axis] - NODES[power - 1].
+#[derive(Clone, Copy)]
+struct Term {
+    parent: usize,
+    /// No factor of the parent has a later axis.
+    axis: usize,
+    power: usize,
+    coefficient: f64,
+}
+
 pub(super) struct Surrogate<'a> {
-    axes: &'a [Axis],
-    centre: &'a [f64],
-    /// The lower triangle that carries the cube of side two onto the box.
-    frame: Vec<f64>,
+    exact: &'a dyn LogDensity,
+    centre: Vec<f64>,
+    /// The factor of the covariance, which turns whitened coordinates z into offsets.
+    lower: Vec<f64>,
+    /// By rising degree. The first is the constant.
+    terms: Vec<Term>,
     degree: usize,
-    /// The last axis varies fastest.
-    coefficients: Vec<f64>,
-    /// The value at the mode, which the series leaves out.
-    top: f64,
+    /// How far, in deviations, a factor may move the peak.
+    shift: f64,
+    /// The largest error found, scaled to the bulk of the mass.
+    pub error: f64,
+}
+
+/// The number of terms up to a total degree.
+fn count_terms(dim: usize, degree: f64) -> f64 {
+    (1..=dim).map(|k| 1.0 + degree / k as f64).product()
 }
 
 impl<'a> Surrogate<'a> {
-    /// One that is accurate wherever the density is less than `depth` below its peak, if that is
-    /// possible and worth it.
-    pub fn of(
-        density: &'a dyn LogDensity,
-        survey: &'a Survey,
+    /// One that is within `tolerance` for the density, and for any tilt that moves its peak by up to
+    /// `shift` deviations. There is none unless it is much cheaper than `expected` exact values.
+    pub fn fit(
+        exact: &'a dyn LogDensity,
+        survey: &Survey,
         tolerance: f64,
-        depth: f64,
+        shift: f64,
+        expected: usize,
     ) -> Result<Option<Self>> {
-        let (axes, dim, mode) = (density.axes(), density.dim(), &survey.modes[0]);
-        let is_worth = |degree: usize| density.cost() > 4000 + 20 * (degree + 1).pow(dim as u32);
-        if dim == 1 || !is_worth(8) || density.has_breaks() || survey.main_modes().len() > 1 {
+        let (dim, [mode]) = (exact.dim(), survey.main_modes()) else { return Ok(None) };
+        let tolerance = tolerance.max(survey.floor);
+        let budget = (expected / 4).min(exact.cost() / 3).min(MOST_TERMS) as f64;
+        if exact.has_breaks() || exact.cost() < 1500 || budget < count_terms(dim, 3.0).max(40.0) {
             return Ok(None);
         }
-        let radius = 1.15 * (2.0 * depth).sqrt();
-        let fits = |(k, axis): (usize, &Axis)| match axis.scale {
-            Scale::Periodic(period) => 4.0 * radius * mode.spread(k) < period,
-            _ => mode.x[k].abs() + 2.0 * radius * mode.spread(k) < axis.limit(),
+        let mut own = Self {
+            exact,
+            centre: mode.x.clone(),
+            lower: mode.factor(&(0..dim).collect::<Vec<_>>()).to_vec(),
+            terms: vec![Term { parent: 0, axis: 0, power: 0, coefficient: 0.0 }],
+            degree: 0,
+            shift,
+            error: f64::INFINITY,
         };
-        if !axes.iter().enumerate().all(fits) {
-            return Ok(None);
-        }
-        let frame = mode.factor(&(0..dim).collect::<Vec<_>>()).iter().map(|x| radius * x).collect();
-        let (centre, top) = (&mode.x[..], mode.value);
-        let mut own = Self { axes, centre, frame, degree: FIRST_DEGREE, coefficients: vec![], top };
-        let allowed = (0.03 * tolerance).max(survey.floor);
-        while own.degree <= MOST_DEGREE && is_worth(own.degree) && own.fit(density, depth)? {
-            let [before, last] = [3, 1].map(|back| own.size_from(own.degree - back));
-            // The terms fall geometrically, and those left out are a step on from the last.
-            let fall = (last / before).min(1.0);
-            if last * fall.sqrt() <= allowed {
+        let trials = own.trials(survey);
+        let (mut values, mut errors) =
+            (own.exact_at(&[&trials[..], &vec![0.0; dim]].concat())?, Vec::new());
+        own.terms[0].coefficient = values.pop().unwrap_or(f64::NAN);
+        // Past the bulk, an error counts by the mass there, but it never passes if it nears one.
+        let weight = |z: &[f64]| {
+            let beyond = (small::dot(z, z).sqrt() - shift).max(0.0).powi(2) - dim as f64 - 1.0;
+            (-0.4 * beyond).exp().clamp(tolerance, 1.0)
+        };
+        while own.degree < MOST_DEGREE
+            && count_terms(dim, own.degree as f64 + 1.0) <= budget
+            && own.raise()?
+        {
+            let found = own.polynomial_at(&trials);
+            let weighted = trials
+                .chunks(dim)
+                .zip(found)
+                .zip(&values)
+                .map(|((z, found), value)| weight(z) * (found - value).abs());
+            own.error = weighted
+                .fold(0.0, |most, error| if error <= most { most } else { error.min(f64::MAX) });
+            if own.error < 0.3 * tolerance {
                 return Ok(Some(own));
             }
-            let steps = (allowed / last).ln() / fall.min(0.99).ln();
-            own.degree += 2 * steps.clamp(1.0, 100.0).ceil() as usize;
+            errors.push(own.error);
+            if let [_, .., earlier, _, now] = errors[..] {
+                let more = 2.0 * (now / (0.3 * tolerance)).ln() / (earlier / now).ln();
+                if now >= earlier || count_terms(dim, own.degree as f64 + more) > 1.5 * budget {
+                    break;
+                }
+            }
         }
         Ok(None)
     }
 
-    /// The place of an entry of the grid, or of the series, along each axis.
-    fn digits(&self, entry: usize) -> impl Iterator<Item = usize> + use<> {
-        let size = self.degree + 1;
-        (0..self.axes.len() as u32).rev().map(move |power| entry / size.pow(power) % size)
+    /// Beyond this radius the density itself is asked.
+    fn reach(&self) -> f64 {
+        (self.centre.len() as f64).sqrt() + self.shift + 11.0
     }
 
-    /// Interpolates on a grid. Returns whether the density is negligible all over its faces.
-    fn fit(&mut self, density: &dyn LogDensity, depth: f64) -> Result<bool> {
-        let (dim, degree, size) = (self.axes.len(), self.degree, self.degree + 1);
-        let cos: Vec<f64> =
-            (0..2 * degree).map(|k| (PI * k as f64 / degree as f64).cos()).collect();
-        let mut values = values_at(density, size.pow(dim as u32), |entry, k| {
-            let steps = self.digits(entry).zip(&self.frame[k * dim..][..=k]);
-            self.centre[k] + steps.map(|(digit, step)| cos[digit] * step).sum::<f64>()
-        })?;
-        values.iter_mut().for_each(|value| *value -= self.top);
-        let is_sound = |(entry, value): (usize, &f64)| {
-            value.is_finite() && (*value < -depth || self.digits(entry).all(|k| k % degree > 0))
-        };
-        if !values.iter().enumerate().all(is_sound) {
-            return Ok(false);
+    /// Whitened points to test, one after another: at all radii in random directions, and on the ridges.
+    fn trials(&self, survey: &Survey) -> Vec<f64> {
+        let (dim, count) = (self.centre.len(), if self.centre.len() > 2 { 96 } else { 28 });
+        let mut trials = vec![0.0; count * dim];
+        random::normals(&mut random::stream(0, 0), &mut trials);
+        for (k, z) in trials.chunks_mut(dim).enumerate() {
+            let radius =
+                (dim as f64).sqrt() + self.shift - 1.0 + 8.0 * (k as f64 / count as f64).powi(2);
+            let scale = radius / small::dot(z, z).sqrt();
+            z.iter_mut().for_each(|z| *z *= scale);
         }
-        let halved = |k: usize| if k.is_multiple_of(degree) { 0.5 } else { 1.0 };
-        let entry = |k: usize, node: usize| {
-            2.0 / degree as f64 * halved(k) * halved(node) * cos[k * node % (2 * degree)]
-        };
-        let transform: Vec<f64> = (0..size * size).map(|at| entry(at / size, at % size)).collect();
-        // Each pass transforms the fastest axis and makes it the slowest.
-        for _ in 0..dim {
-            let along = |row| values.chunks(size).map(move |line| small::dot(row, line));
-            values = transform.chunks(size).flat_map(along).collect();
+        for probe in survey.tails.iter().filter_map(|tail| tail.probes.first()) {
+            let mut z: Vec<f64> =
+                (0..dim).map(|k| self.axes()[k].offset(self.centre[k], probe.x[k])).collect();
+            small::solve_lower(&self.lower, &mut z);
+            if small::dot(&z, &z).sqrt() < self.reach() {
+                trials.extend(z);
+            }
         }
-        self.coefficients = values;
-        Ok(true)
+        trials
     }
 
-    /// The largest term whose degree along some axis is at least this.
-    fn size_from(&self, degree: usize) -> f64 {
-        let terms = self.coefficients.iter().enumerate();
-        terms
-            .filter(|(entry, _)| self.digits(*entry).any(|own| own >= degree))
-            .fold(0.0, |most, (_, term)| term.abs().max(most))
+    /// Adds the terms of the next degree. Each vanishes at the nodes of all the others so far, so its
+    /// coefficient is what is left to fit at its own. Returns whether the density was finite there.
+    fn raise(&mut self) -> Result<bool> {
+        let (dim, known) = (self.centre.len(), self.terms.len());
+        let first = if self.degree == 0 {
+            0
+        } else {
+            count_terms(dim, self.degree as f64 - 1.0).round() as usize
+        };
+        let mut fresh = Vec::new();
+        for (parent, last) in self.terms.iter().enumerate().skip(first) {
+            let power = |axis| 1 + if axis == last.axis { last.power } else { 0 };
+            fresh.extend((last.axis..dim).map(|axis| Term {
+                parent,
+                axis,
+                power: power(axis),
+                coefficient: 1.0,
+            }));
+        }
+        let mut nodes = vec![0.0; fresh.len() * dim];
+        for (term, z) in fresh.iter_mut().zip(nodes.chunks_mut(dim)) {
+            let (mut factor, mut axis) = (*term, dim);
+            while factor.power > 0 {
+                if factor.axis != axis {
+                    (axis, z[factor.axis]) = (factor.axis, NODES[factor.power]);
+                }
+                term.coefficient /= z[axis] - NODES[factor.power - 1];
+                factor = self.terms[factor.parent];
+            }
+        }
+        for ((term, value), fitted) in
+            fresh.iter_mut().zip(self.exact_at(&nodes)?).zip(self.polynomial_at(&nodes))
+        {
+            term.coefficient *= value - fitted;
+        }
+        self.terms.extend(fresh);
+        self.degree += 1;
+        Ok(self.terms[known..].iter().all(|term| term.coefficient.is_finite()))
+    }
+
+    fn exact_at(&self, whitened: &[f64]) -> Result<Vec<f64>> {
+        let dim = self.centre.len();
+        values_at(self.exact, whitened.len() / dim, |i, k| {
+            self.centre[k] + small::dot(&self.lower[k * dim..][..=k], &whitened[i * dim..])
+        })
+    }
+
+    fn polynomial_at(&self, whitened: &[f64]) -> Vec<f64> {
+        let mut values = vec![0.0; whitened.len() / self.centre.len()];
+        self.polynomial(&small::transposed(whitened, values.len()), &mut values);
+        values
+    }
+
+    /// The polynomial at whitened points, one axis after another.
+    fn polynomial(&self, columns: &[f64], out: &mut [f64]) {
+        let (count, degree, nodes) = (out.len(), self.degree, &NODES[..self.degree]);
+        let mut factors = vec![[0.0; LANES]; self.centre.len() * degree];
+        // Those of the last degree are no term's parent.
+        let mut products = vec![[1.0; LANES]; self.terms[self.terms.len() - 1].parent + 1];
+        vectorized!(simd => for (vector, out) in out.chunks_mut(LANES).enumerate() {
+            for (axis, column) in columns.chunks(count).enumerate() {
+                let z = load(simd, &column[vector * LANES..], 0.0);
+                for (power, &node) in nodes.iter().enumerate() {
+                    factors[axis * degree + power] = (z - node).to_array();
+                }
+            }
+            let mut sums = [V::splat(simd, 0.0); 2];
+            for (index, term) in self.terms.iter().enumerate().skip(1) {
+                let product = V::load_array_ref(simd, &products[term.parent]) * V::load_array_ref(simd, &factors[term.axis * degree + term.power - 1]);
+                sums = [sums[1], product.mul_add(term.coefficient, sums[0])];
+                if let Some(kept) = products.get_mut(index) {
+                    *kept = product.to_array();
+                }
+            }
+            store(sums[0] + sums[1] + self.terms[0].coefficient, out);
+        });
     }
 }
 
 impl LogDensity for Surrogate<'_> {
     fn axes(&self) -> &[Axis] {
-        self.axes
+        self.exact.axes()
     }
 
     fn evaluate(&self, points: &[f64], out: &mut [f64]) -> Result<()> {
-        let (dim, count, size) = (self.axes.len(), out.len(), self.degree + 1);
-        vectorized!(simd => {
-            let zero = V::splat(simd, 0.0);
-            let (mut t, mut basis) = (vec![zero; dim], vec![zero; dim * size]);
-            let mut sums = vec![zero; self.coefficients.len() / size];
-            for first in (0..count).step_by(LANES) {
-                let mut excess = zero;
-                for (k, basis) in basis.chunks_mut(size).enumerate() {
-                    let x = load(simd, &points[k * count + first..(k + 1) * count], self.centre[k]);
-                    let mut offset = match self.axes[k].scale {
-                        Scale::Periodic(_) => lanewise(x, |x| self.axes[k].offset(self.centre[k], x)),
-                        _ => x - self.centre[k],
-                    };
-                    for (&earlier, &entry) in t.iter().zip(&self.frame[k * dim..][..k]) {
-                        offset -= earlier * entry;
-                    }
-                    t[k] = offset / self.frame[k * dim + k];
-                    (basis[0], basis[1]) = (splat(x, 1.0), t[k].max(-1.0).min(1.0));
-                    excess += (t[k] - basis[1]).abs();
-                    for j in 2..size {
-                        basis[j] = (basis[1] + basis[1]).mul_sub(basis[j - 1], basis[j - 2]);
-                    }
-                }
-                for (sum, line) in sums.iter_mut().zip(self.coefficients.chunks(size)) {
-                    *sum = zero;
-                    for (basis, &term) in basis[(dim - 1) * size..].iter().zip(line) {
-                        *sum = basis.mul_add(term, *sum);
-                    }
-                }
-                for k in (0..dim - 1).rev() {
-                    for line in 0..size.pow(k as u32) {
-                        let mut sum = zero;
-                        for (basis, &term) in basis[k * size..][..size].iter().zip(&sums[line * size..]) {
-                            sum = basis.mul_add(term, sum);
-                        }
-                        sums[line] = sum;
-                    }
-                }
-                store(sums[0] - excess * 80.0 + self.top, &mut out[first..]);
+        let (dim, count) = (self.centre.len(), out.len());
+        let (mut whitened, mut squares) = (vec![0.0; points.len()], vec![0.0; count]);
+        for (k, axis) in self.axes().iter().enumerate() {
+            let (earlier, own) = whitened[..(k + 1) * count].split_at_mut(k * count);
+            own.iter_mut()
+                .zip(&points[k * count..])
+                .for_each(|(z, &x)| *z = axis.offset(self.centre[k], x));
+            for j in 0..k {
+                own.iter_mut()
+                    .zip(&earlier[j * count..])
+                    .for_each(|(z, other)| *z -= self.lower[k * dim + j] * other);
             }
-        });
+            for (z, square) in own.iter_mut().zip(&mut squares) {
+                *z /= self.lower[k * dim + k];
+                *square += *z * *z;
+            }
+        }
+        if count > 0 {
+            self.polynomial(&whitened, out);
+        }
+        // Outside its trials, a polynomial is trusted only while it keeps falling much as a normal does.
+        let is_trusted = |i: usize| {
+            let fall = self.terms[0].coefficient - out[i];
+            squares[i] < self.reach().powi(2)
+                && (0.2 * squares[i] - 2.0..squares[i] + 2.0).contains(&fall)
+        };
+        let others: Vec<usize> = (0..count).filter(|&i| !is_trusted(i)).collect();
+        let values = values_at(self.exact, others.len(), |i, k| points[k * count + others[i]])?;
+        others.into_iter().zip(values).for_each(|(i, value)| out[i] = value);
         Ok(())
     }
 
     fn has_breaks(&self) -> bool {
         false
+    }
+
+    fn cost(&self) -> usize {
+        self.terms.len() / 2
     }
 }

@@ -169,15 +169,24 @@ pub fn sin_cos<S: Simd>(x: V<S>) -> (V<S>, V<S>) {
     /// pi / 2 in three parts. The first two have 33 bits, so multiples below 2^20 are exact.
     const QUARTER_TURN: [f64; 3] =
         [1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21];
-    if !x.abs().simd_lt(1e6).all_true() {
+    let is_small = x.abs().simd_lt(1e6).all_true();
+    if !is_small && !x.abs().simd_lt(1e14).all_true() {
         return (lanewise(x, f64::sin), lanewise(x, f64::cos));
     }
     let rounded = x.mul_add(FRAC_2_PI, ROUNDER);
     let k = rounded - ROUNDER;
     let mut r = x;
-    for part in QUARTER_TURN {
-        r = k.mul_add(-part, r);
+    if is_small {
+        r = k.mul_add(-QUARTER_TURN[1], k.mul_add(-QUARTER_TURN[0], r));
+    } else {
+        // A larger multiple is split into pieces of 20 bits.
+        let upper = (k + ROUNDER * 2f64.powi(40)) - ROUNDER * 2f64.powi(40);
+        let middle = ((k - upper) + ROUNDER * 2f64.powi(20)) - ROUNDER * 2f64.powi(20);
+        for part in [QUARTER_TURN[0], QUARTER_TURN[1]] {
+            r = (k - upper - middle).mul_add(-part, middle.mul_add(-part, upper.mul_add(-part, r)));
+        }
     }
+    r = k.mul_add(-QUARTER_TURN[2], r);
     let square = r * r;
     let sin = r * polynomial(square, &const { taylor::<9>(1, 2, -1.0) });
     let cos = polynomial(square, &const { taylor::<9>(0, 2, -1.0) });

@@ -29,8 +29,8 @@ impl LogDensity for Fit<'_> {
         false
     }
 
-    fn is_costly(&self) -> bool {
-        true
+    fn cost(&self) -> usize {
+        100_000
     }
 }
 

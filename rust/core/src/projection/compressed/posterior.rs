@@ -108,8 +108,8 @@ impl LogDensity for Target {
         self.bayes.has_breaks || self.is_bounded
     }
 
-    fn is_costly(&self) -> bool {
-        true
+    fn cost(&self) -> usize {
+        100_000
     }
 }
 
