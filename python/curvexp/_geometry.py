@@ -13,14 +13,12 @@ from ._arrays import SINGLE, Array, Batch, Columns, as_floats, as_number
 from ._density import Density
 from ._trace import compiled
 from ._user_priors import PriorLike
-from .priors import Prior, _built
+from .priors import _remembering
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from ._model import Model
-
-_PRIORS_KEPT = 32
 
 
 class _lazy:
@@ -61,16 +59,7 @@ class Manifold:
     def __init__(self, model: _core.Model) -> None:
         self.core = _core.Geometry(model)
         self.dim, self.statistic_size = self.core.dim, self.core.statistic_size
-        self._priors: dict[Prior | None, _core.LogPrior] = {}
-
-    def prior(self, prior: Prior | None) -> _core.LogPrior:
-        prepared = self._priors.get(prior)
-        if prepared is None:
-            prepared = self.core.prior(_built(prior))
-            if len(self._priors) >= _PRIORS_KEPT:
-                self._priors.clear()
-            self._priors[prior] = prepared
-        return prepared
+        self.prior = _remembering(self.core.prior)
 
 
 def check_superharmonic(model: Model, prior: PriorLike, given: ArrayLike | None) -> Superharmonic:

@@ -40,12 +40,10 @@ from ._projection import (
 )
 from ._statistic import Statistic
 from ._user_priors import PriorLike, as_prior
-from .priors import Prior
+from .priors import Prior, _remembering
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
-
-_PRIORS_KEPT = 32
 
 
 def _check_errors(errors: str, batch: bool) -> None:
@@ -80,18 +78,7 @@ class Model:
         self._statistic_size, self._statistic_kind = statistic_size, statistic_kind
         # The parameters that a user's own prior is about.
         self._prior_parameters = parameters
-        self._priors: dict[Prior | None, _core.Bayes] = {}
-
-    def _with_prior(self, prior: Prior | None) -> _core.Bayes:
-        bayes = self._priors.get(prior)
-        if bayes is None:
-            bayes = self._core.with_prior(
-                _core.Prior.default() if prior is None else prior._build()
-            )
-            if len(self._priors) >= _PRIORS_KEPT:
-                self._priors.clear()
-            self._priors[prior] = bayes
-        return bayes
+        self._with_prior = _remembering(core.with_prior)
 
     @cached_property
     def _manifold(self) -> Manifold:

@@ -42,7 +42,8 @@ fn weight_of<S: Simd, const ACROSS: bool>(simd: S, weights: &[f64], row: usize) 
 /// The entries before `first` count as zero.
 #[inline(always)]
 fn rotate<S: Simd>(mut weight: V<S>, first: usize, entries: &mut [Lanes], square: &mut [Lanes]) {
-    let (simd, dim) = (weight.simd, entries.len()); for j in first..dim {
+    let (simd, dim) = (weight.simd, entries.len());
+    for j in first..dim {
         let factor = &mut square[j * dim..][..dim];
         let (entry, old) =
             (V::load_array_ref(simd, &entries[j]), V::load_array_ref(simd, &factor[j]));
