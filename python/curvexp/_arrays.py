@@ -76,6 +76,11 @@ def as_size(size: Size, width: int) -> tuple[int, ...]:
     return shape
 
 
+def check_errors(errors: str, batch: bool) -> None:
+    if errors != "raise" and not (errors == "mask" and batch):
+        raise ValueError(f'errors must be "raise", or "mask" with batch=True, not {errors!r}')
+
+
 def as_seed(rng: Seed) -> int:
     """A seed for the core's generator, drawn from NumPy's."""
     return int(np.random.default_rng(rng).integers(2**63))

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import _core
-from ._arrays import SINGLE, Array, Errors, as_floats
+from ._arrays import SINGLE, Array, Errors, as_floats, check_errors
 from ._bounds import Bounds
 from ._density import Density
-from ._model import Model, _check_errors
+from ._model import Model
 from ._parameters import Domain, Parameters
 from ._projection import Pythagoras, as_box
 from ._statistic import Statistic
@@ -226,7 +226,7 @@ class CompressedModel(Model):
             raise TypeError(
                 "the inaccuracy needs the data themselves, one set at a time; use divergence"
             )
-        _check_errors(errors, batch)
+        check_errors(errors, batch)
         self._new_rows(given, None)
         data, _, frequencies = self._observations(x, weights, False)
         point = self._parameters.point(u).tolist()

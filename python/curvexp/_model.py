@@ -22,6 +22,7 @@ from ._arrays import (
     as_floats,
     as_number,
     as_rows,
+    check_errors,
     per_row,
 )
 from ._bounds import Bounds
@@ -44,11 +45,6 @@ from .priors import Prior, _remembering
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
-
-
-def _check_errors(errors: str, batch: bool) -> None:
-    if errors != "raise" and not (errors == "mask" and batch):
-        raise ValueError(f'errors must be "raise", or "mask" with batch=True, not {errors!r}')
 
 
 class Model:
@@ -221,7 +217,7 @@ class Model:
         """
         if not (isinstance(x, Bounds) or isinstance(given, Bounds)) or isinstance(x, Statistic):
             return self._reduced(x, given, weights, batch, errors)
-        _check_errors(errors, batch)
+        check_errors(errors, batch)
         bounds = x if isinstance(x, Bounds) else Bounds(x, x)
         if batch or (bounds.n is not None and not (given is None and weights is None)):
             raise TypeError("Bounds take no batch=, and once they have n, no given= or weights=")
@@ -232,7 +228,7 @@ class Model:
     ) -> Statistic:
         """The statistic of data that are known exactly."""
         if errors != "raise":
-            _check_errors(errors, batch)
+            check_errors(errors, batch)
         model, policy = self._suited_to(x, given), errors if batch else None
         if not isinstance(x, Statistic):
             return model._summarize(x, given, weights, policy)
@@ -337,7 +333,7 @@ class Model:
             In a batch, whether a point without a geometry raises, with its index, or is masked.
         """
         if errors != "raise":
-            _check_errors(errors, batch)
+            check_errors(errors, batch)
         model = self._at(given) if self._is_conditional else self
         if not batch:
             return Geometry(model, model._parameters.point(u), given, SINGLE)

@@ -32,11 +32,8 @@ class NumericalPosterior(Posterior):
     _model: LinearModel
 
     def _engine(self) -> tuple[Model, _core.Statistics]:
-        general, size, n = (
-            self._model._general,
-            self._model._regressors + 1,
-            self._statistic._core.n,
-        )
+        general, size = self._model._general, self._model._regressors + 1
+        n = self._statistic._core.n
         rows = self._model._linear.stand_in(self._statistic._core, self._batch.errors)
         rows = rows.reshape(-1, size, size)
         if not self._batch.shape and n[0] == 0:

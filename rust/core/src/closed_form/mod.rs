@@ -22,7 +22,7 @@ pub use normal_mean::{NormalMean, empirical_bayes_factor};
 pub use radial::{Radial, Split};
 pub use sphere::FisherSphere;
 pub use stein::Stein;
-pub use von_mises_fisher::{Normalizer, VonMisesFisher};
+pub use von_mises_fisher::Normalizer;
 
 use crate::interface::{Method, Options};
 use crate::{Result, require};

@@ -2,9 +2,9 @@
 
 use super::information::{Direction, first_dependent, whitened_jacobian};
 use super::model::Curved;
+use super::rows::Rows;
 use super::scoring::{Score, Scoring, score};
 use super::starts::{MOST_ROWS, Starts};
-use super::statistic::Rows;
 use super::target::Target;
 use crate::expression::Columns;
 use crate::integration::{Axis, LogDensity, LogFunction, Mode, Scale, Summit, find_modes};

@@ -4,9 +4,9 @@
 //! in quickly. Any other is declined, and left to [`crate::integration::Summit`].
 
 use super::information::first_dependent;
+use super::rows::Rows;
 use super::scoring::{Score, Scoring};
 use super::starts::Starts;
-use super::statistic::Rows;
 use crate::Result;
 use crate::integration::Scale;
 use crate::numerics::small;

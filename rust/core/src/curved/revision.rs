@@ -4,9 +4,9 @@
 //! amplitude fitted, as in matching pursuit.
 
 use super::linear::Terms;
+use super::rows::Rows;
 use super::scoring::{Run, Scoring};
 use super::starts::Starts;
-use super::statistic::Rows;
 use super::suggestions::suggestions;
 use crate::Result;
 use crate::numerics::simd::LANES;

@@ -9,7 +9,7 @@ use super::information::{axis_directions, whitened_jacobian};
 use super::linear::project;
 use super::model::Curved;
 use super::prior::{Kind, Prepared};
-use super::statistic::Rows;
+use super::rows::Rows;
 use super::totals::{Layout, Totals};
 use crate::Result;
 use crate::expression::{Columns, Tape};

@@ -4,8 +4,8 @@ use super::information::first_dependent;
 
 use super::model::Curved;
 use super::prior::{Kind, Prepared};
+use super::rows::Rows;
 use super::scoring::{Damping, Run, Score, Scoring};
-use super::statistic::Rows;
 use super::suggestions::suggestions;
 use super::target::Target;
 use crate::integration::{LogDensity, Mode, Scale, axis_grid, local_peaks, spread_points};

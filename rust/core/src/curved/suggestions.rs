@@ -2,7 +2,7 @@
 
 use super::model::Curved;
 use super::prior::Prepared;
-use super::statistic::Rows;
+use super::rows::Rows;
 use crate::numerics::random;
 
 /// Points at which each parameter has a size that the data suggest: that of a response or a

@@ -2,7 +2,7 @@
 
 use super::model::Curved;
 use super::prior::Prepared;
-use super::statistic::Rows;
+use super::rows::Rows;
 use super::totals::{Layout, Totals};
 use crate::Result;
 use crate::expression::{Block, Columns, Tape};

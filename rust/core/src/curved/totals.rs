@@ -4,7 +4,7 @@
 //! falls to 1e-8, so rows of W are rotated into a factor instead, by Gentleman's square-root-free
 //! rotations, in every lane at once.
 
-use super::statistic::Rows;
+use super::rows::Rows;
 use crate::expression::{Block, Columns, Tape};
 use crate::numerics::elementary::ln;
 use crate::numerics::simd::*;

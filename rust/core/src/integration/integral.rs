@@ -62,7 +62,6 @@ impl Integral {
     }
 
     /// The values of the density need be no better than `precision`, however fine the rule.
-
     fn for_use(
         density: &dyn LogDensity,
         survey: Survey,

@@ -28,6 +28,6 @@ pub use compressed::{Compressed, Compression};
 pub use enclosure::Enclosure;
 pub use projector::{Projector, Term, consistent_set, divergences, projector};
 pub use pythagoras::Projection;
-pub use solver::{Effort, Moments, Solver, Tiltable};
+pub use solver::Solver;
 pub use target::Target;
 pub use tilt::{Tilt, tilt};

@@ -97,7 +97,7 @@ impl<'a> Point<'a> {
 
     /// Half the trace of the covariance's second derivative, relative to the noise across the spike.
     /// That is the orthogonal shift unless the noise is free to follow it.
-    pub fn swelling(&self) -> f64 {
+    fn swelling(&self) -> f64 {
         self.stretch / self.spike.strength + self.free_mean
     }
 
@@ -115,7 +115,7 @@ impl<'a> Point<'a> {
     }
 
     /// Writes a vector of the log variances as a step in the chart.
-    pub fn write_step(&self, rates: Pair, out: &mut [f64]) {
+    fn write_step(&self, rates: Pair, out: &mut [f64]) {
         out[0] = self.stretch * (rates[0] - rates[1]);
         if self.model.noise.is_none() {
             out[self.model.dim] = self.spike.noise * rates[1];

@@ -15,7 +15,7 @@ use crate::numerics::elementary::ln;
 use crate::numerics::simd::*;
 
 /// The least order at which the expansion is used.
-pub const LEAST_ORDER: f64 = 16.0;
+const LEAST_ORDER: f64 = 16.0;
 
 /// The most powers of 1 / m that any order needs, counting the zeroth.
 pub const TERMS: usize = 15;

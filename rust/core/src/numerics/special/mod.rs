@@ -38,8 +38,7 @@ pub use normal::{erf, erfc, ln_normal_cdf, normal_cdf, normal_quantile};
 pub use polygamma::{polygamma, stirling_rest_derivative};
 pub use student::{StudentKernel, ln_gamma_half_step};
 pub use tails::{
-    beta_tails, beta_tails_each, gamma_tails, gamma_tails_each, ln_gamma_lower, student_far_tails,
-    student_tails,
+    beta_tails, beta_tails_each, gamma_tails, gamma_tails_each, student_far_tails, student_tails,
 };
 
 use super::simd::*;

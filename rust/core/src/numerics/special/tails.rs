@@ -34,12 +34,6 @@ pub fn gamma_tails_each(
     each(arguments, Tails::of_gamma, below, above);
 }
 
-/// ln P(a, x), which stays finite where P underflows.
-pub fn ln_gamma_lower(a: f64, x: f64) -> f64 {
-    let tails = Tails::of_gamma(&[[a, x]]);
-    if tails.is_lower[0] { tails.log[0] + tails.factor[0].ln() } else { (-tails.first().1).ln_1p() }
-}
-
 /// The regularised incomplete beta function I_x(a, b) and its complement, for a, b > 0.
 /// The smaller of `x` and `one_minus_x` is taken as exact.
 pub fn beta_tails(a: f64, b: f64, x: f64, one_minus_x: f64) -> (f64, f64) {

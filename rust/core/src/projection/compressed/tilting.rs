@@ -11,9 +11,9 @@ use super::rule::{Factor, MAX_ROUNDS, Rule, normalize, unresolved};
 use crate::numerics::elementary::log_sum_exp;
 use crate::numerics::small::{long_dot, long_sum};
 use crate::numerics::threads;
-use crate::projection::solver::FRAGILE;
+use crate::projection::solver::{Effort, FRAGILE};
 use crate::projection::zeros::sorted;
-use crate::projection::{Atoms, Effort, Solver, Target};
+use crate::projection::{Atoms, Solver, Target};
 use crate::{Error, Result, fail};
 
 /// Rounds of refinement after which a target that the nodes cannot reach is out of reach.
