@@ -153,9 +153,6 @@ def cases():
         lambda x, top, half, sigma: {"mean": curve(x, top, half), "sd": sigma},
         {"Vm": POSITIVE, "K": POSITIVE, "sigma": POSITIVE},
     )
-    logistic = cx.ConditionalFamily(
-        cx.families.Bernoulli(), lambda z, b: {"logit": z @ b}, {"b": cx.Vector(3)}
-    )
     prior = {"Vm": stats.lognorm(1, scale=200), "K": stats.lognorm(1, scale=0.1)}
     (x, y), new = rates(12), np.linspace(0.01, 1.2, 200)
 
@@ -202,12 +199,15 @@ def cases():
             lambda x=x, y=y: model.mle(y, [200, 0.1], given=x),
             {"curve_fit": lambda x=x, y=y: optimize.curve_fit(curve, x, y, [200, 0.1])},
         )
-    for rows in 50, 100_000:
+    for rows, size in (50, 3), (100_000, 3), (1_000, 20), (100_000, 20):
+        logistic = cx.ConditionalFamily(
+            cx.families.Bernoulli(), lambda z, b: {"logit": z @ b}, {"b": cx.Vector(size)}
+        )
         rng = np.random.default_rng(0)
-        z = rng.normal(size=(rows, 3))
-        y = 1.0 * (rng.random(rows) < special.expit(z @ [1, -0.5, 0]))
+        z = rng.normal(size=(rows, size))
+        y = 1.0 * (rng.random(rows) < special.expit(z[:, :2] @ [1, -0.5]))
         yield Case(
-            f"Logistic regression, {rows:,} rows, global MLE",
-            lambda y=y, z=z: logistic.mle(y, given=z),
-            {"NumPy Newton": lambda y=y, z=z: logistic_by_newton(z, y)},
+            f"Logistic regression, {rows:,} rows of {size}, global MLE",
+            partial(logistic.mle, y, given=z),
+            {"NumPy Newton": partial(logistic_by_newton, z, y)},
         )

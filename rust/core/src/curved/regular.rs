@@ -55,10 +55,10 @@ impl Whitening {
 }
 
 impl Scoring<'_> {
-    /// Whether a step of Fisher scoring is shorter than a deviation.
-    pub fn is_near_peak(&self, rows: &Rows, score: &Score) -> bool {
+    /// Whether the squared length of a step of Fisher scoring, in deviations, is below `reach`.
+    pub fn is_near_peak(&self, rows: &Rows, score: &Score, reach: f64) -> bool {
         let slope = Whitening::new(self, rows, score).map(|frame| frame.slope(&score.gradient));
-        slope.is_some_and(|slope| small::dot(&slope, &slope) < 1.0)
+        slope.is_some_and(|slope| small::dot(&slope, &slope) < reach)
     }
 }
 
@@ -127,7 +127,9 @@ impl Starts<'_> {
         if self.model.has_breaks || self.model.covariates == 0 {
             return Ok(None);
         }
-        let (mut last, tolerance) = (4.0, 1e-12 * self.rows.total.clamp(1.0, 1e6).sqrt());
+        let dim = x.len() as f64;
+        let (mut last, tolerance) =
+            (4.0 * dim.sqrt(), 1e-12 * self.rows.total.clamp(1.0, 1e6).sqrt());
         'refresh: for _ in 0..8 {
             let Some(frame) = Whitening::new(scoring, self.rows, &score)
                 .filter(|frame| self.is_distinct(scoring, frame, &x, &score))
@@ -162,8 +164,11 @@ impl Starts<'_> {
                     }));
                 }
                 last = length;
-                // The Hessian changes over a step by about the step's share of the square root of n.
-                if length * length > 1e-4 * self.rows.total || (reuse > 0 && ratio > 0.01) {
+                // The Hessian changes over a step by about the step's share of the square root of n. The
+                // more axes, the more slow steps a new one must save.
+                if length * length > 1e-4 * dim * dim * self.rows.total
+                    || (reuse > 0 && ratio > (0.005 * dim).min(0.1))
+                {
                     break;
                 }
                 let found = scoring.slopes(self.rows, &x)?;

@@ -265,6 +265,7 @@ impl Starts<'_> {
         self.model.space.check(start).map_err(|error| error.within("start"))?;
         let (scoring, is_concave) =
             (Scoring::new(self.model, self.prepared, true)?, self.model.is_concave()?);
+        let reach = if is_concave { self.prepared.dim() as f64 } else { 1.0 };
         let approach = |rows: &Rows, x: Vec<f64>| -> Result<Option<Run>> {
             let styles =
                 if is_concave || rows.count() > FEW_ROWS { &STYLES[4..5] } else { &STYLES };
@@ -273,7 +274,7 @@ impl Starts<'_> {
             for _ in 0..40 {
                 scoring.climb(rows, &mut runs, 1, 1e-3, true)?;
                 match &runs[..] {
-                    [run] if scoring.is_near_peak(rows, &run.score) => return Ok(runs.pop()),
+                    [run] if scoring.is_near_peak(rows, &run.score, reach) => return Ok(runs.pop()),
                     [_, ..] if runs.iter().any(|run| run.active) => {}
                     _ => break,
                 }
