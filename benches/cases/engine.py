@@ -89,7 +89,9 @@ def cases():
         lambda: model.posterior(statistic, batch=True).eta_mean,
         {"NumPy grid": lambda: grid(means, squares, 10)},
         target=3,
-        error=lambda: max(map(error, model.posterior(statistic, batch=True).eta_mean, data[:50])),
+        error=lambda: max(
+            map(error, model.posterior(statistic, batch=True).eta_mean[:50], data[:50], strict=True)
+        ),
         threads=True,
     )
     many = np.random.default_rng(8).normal(2, 2, (200_000, 10))

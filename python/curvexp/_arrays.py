@@ -1,21 +1,17 @@
 """Turning what users hold into what the core takes, and its flat results into arrays."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-Array: TypeAlias = "NDArray[np.float64]"
-Seed: TypeAlias = "int | np.random.Generator | np.random.SeedSequence | None"
-Size: TypeAlias = "int | Sequence[int] | None"
-Errors: TypeAlias = Literal["raise", "mask"]
+type Array = NDArray[np.float64]
+type Seed = int | np.random.Generator | np.random.SeedSequence | None
+type Size = int | Sequence[int] | None
+type Errors = Literal["raise", "mask"]
 
 
 _FLOAT = np.dtype(np.float64)

@@ -1,16 +1,12 @@
 """Numbers that are known only within bounds."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ._arrays import Array, as_floats, as_number
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 
 def labels_of(values: Any) -> list[Any] | None:

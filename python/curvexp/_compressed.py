@@ -1,12 +1,11 @@
 """Estimation from a few averages of data that are not kept."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from . import _core
 from ._arrays import SINGLE, Array, Errors, as_floats, check_errors
@@ -17,9 +16,6 @@ from ._parameters import Domain, Parameters
 from ._projection import Pythagoras, as_box
 from ._statistic import Statistic
 from ._trace import Program, trace
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 # A traced statistic, the edges of bins, or the anchors of log ratios.
 _Kept = Program | tuple[float, ...] | tuple[tuple[float, ...], ...]

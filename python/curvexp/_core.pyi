@@ -1,11 +1,11 @@
 from collections.abc import Callable, Sequence
-from typing import Self, TypeAlias, final
+from typing import Self, final
 
 from ._arrays import Array, Errors
 from ._symbols import Step
 
-_Policy: TypeAlias = Errors | None
-_Bounds: TypeAlias = tuple[float, float]
+type _Policy = Errors | None
+type _Bounds = tuple[float, float]
 
 __all__ = [
     "MAX_DIM",

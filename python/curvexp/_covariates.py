@@ -1,17 +1,13 @@
 """Models whose observations depend on covariates."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from . import _core
 from ._arrays import Array, Columns, Seed, Size, as_floats, as_size, per_row
 from ._model import Model
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 
 def _names(given: object) -> tuple[str, ...] | None:

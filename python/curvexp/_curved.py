@@ -1,14 +1,13 @@
 """Models that users write."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from . import _core
 from ._arrays import as_floats
@@ -19,9 +18,6 @@ from ._parameters import Domain, Parameters
 from ._statistic import Statistic
 from ._trace import Program, record, verify
 from .families import Family
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 
 class _Embedding(NamedTuple):

@@ -1,18 +1,14 @@
 """Densities of a new observation."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from . import _core
 from ._arrays import Array, Batch, Seed, Size, as_floats, as_probabilities, as_seed, as_size
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 Recipe = tuple[Callable[..., Any], tuple[Any, ...]]
 

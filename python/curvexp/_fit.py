@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from numpy.typing import ArrayLike
+
 from ._arrays import Array
 from ._density import Density
 from ._statistic import Statistic
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
     from ._model import Model
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from . import _core
 from ._arrays import SINGLE, Array, Batch, Columns, as_floats, as_number
@@ -16,8 +17,6 @@ from ._user_priors import PriorLike
 from .priors import _remembering
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
     from ._model import Model
 
 

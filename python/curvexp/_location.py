@@ -1,12 +1,11 @@
 """What the models of a normal's mean share."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from . import _core
 from ._bounds import Bounds
@@ -18,9 +17,6 @@ from ._statistic import Statistic
 from ._user_priors import PriorLike
 from .families import MultivariateNormal
 from .priors import Prior
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 MAX_DIM = 10**6
 

@@ -1,13 +1,12 @@
 """What every model can do."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from . import _core
 from ._arrays import (
@@ -42,9 +41,6 @@ from ._projection import (
 from ._statistic import Statistic
 from ._user_priors import PriorLike, as_prior
 from .priors import Prior, _remembering
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 
 class Model:

@@ -1,8 +1,6 @@
 """The mean of a normal with known variance, and its shrinkage."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from numpy.typing import ArrayLike
 
 from . import _core
 from ._arrays import Errors, as_count, as_number
@@ -11,9 +9,6 @@ from ._location import MAX_DIM, EmbeddedLocationModel
 from ._parameters import Vector
 from ._statistic import Statistic
 from .priors import Flat, Jeffreys, Stein
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 
 class NormalMean(EmbeddedLocationModel):

@@ -1,11 +1,9 @@
 """Parameters: their domains, their names, and points in their space."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +57,7 @@ class Simplex:
         object.__setattr__(self, "size", as_count(self.size, "size", 2, _LARGEST_VECTOR))
 
 
-Domain: TypeAlias = "tuple[float, float] | Periodic | Vector | Simplex"
+type Domain = tuple[float, float] | Periodic | Vector | Simplex
 
 
 class Parameters:

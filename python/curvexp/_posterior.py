@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
+from numpy.typing import ArrayLike
+
 from . import _core, priors
 from ._arrays import SINGLE, Array, Seed, Size, as_number, as_seed, as_size
 from ._density import Density
@@ -14,7 +16,6 @@ from ._statistic import Statistic
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from numpy.typing import ArrayLike
 
     from ._model import Model
 

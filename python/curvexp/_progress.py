@@ -1,7 +1,5 @@
 """A progress bar that costs nothing until a run turns out to be long."""
 
-from __future__ import annotations
-
 import sys
 import time
 from typing import Any

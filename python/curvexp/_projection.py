@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from . import _core
 from ._arrays import SINGLE, as_floats
@@ -18,8 +19,6 @@ from ._statistic import Statistic
 from .priors import _built
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
     from ._model import Model
 
 

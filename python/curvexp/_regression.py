@@ -1,7 +1,5 @@
 """Linear regression with normal noise."""
 
-from __future__ import annotations
-
 import math
 from functools import cached_property
 from typing import Any

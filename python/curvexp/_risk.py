@@ -1,11 +1,11 @@
 """The Kullback-Leibler risk of predictive densities, by simulation."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
+
+from numpy.typing import ArrayLike
 
 from . import _core
 from ._arrays import Array, Seed, as_count, as_number, as_seed
@@ -18,11 +18,8 @@ from ._user_priors import PriorLike
 from .priors import Prior, _built
 from .rules import _NAMED, Custom, Rule, _Context, _WithPrior
 
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-RuleLike: TypeAlias = "str | Rule | Callable[[Array, int], Any]"
-Rules: TypeAlias = "str | Iterable[str] | Mapping[str, RuleLike]"
+type RuleLike = str | Rule | Callable[[Array, int], Any]
+type Rules = str | Iterable[str] | Mapping[str, RuleLike]
 
 DEFAULT_RULES = ("mle", "plugin", "extended", "bayes")
 _MAX_RULES, _MAX_N = 32, 10**12

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ._arrays import Array, Seed
 from ._model import Model
@@ -16,8 +17,6 @@ from ._user_priors import PriorLike
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
-
-    from numpy.typing import ArrayLike
 
 
 class RiskGrid:

@@ -1,7 +1,5 @@
 """Fisher's circle and sphere."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,12 +1,11 @@
 """The spiked covariance model."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from . import _core
 from ._arrays import Array, as_count, as_floats, as_number
@@ -19,9 +18,6 @@ from ._statistic import Statistic
 from ._trace import required_arguments
 from ._user_priors import PriorLike
 from .priors import Prior
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 MAX_DIM = 10_000
 _POSITIVE = (0, math.inf)

@@ -5,13 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from . import _core
 from ._arrays import SINGLE, Array, Batch, Columns, Errors, as_floats
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
     from ._model import Model
 
 _MOST_PLOTTED = 50_000

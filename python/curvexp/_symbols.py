@@ -1,7 +1,5 @@
 """Stand-ins for numbers and arrays that record what NumPy is asked to do with them."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any, NoReturn

@@ -1,7 +1,5 @@
 """Tracing a NumPy function into a program for the core."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple

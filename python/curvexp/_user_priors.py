@@ -1,12 +1,10 @@
 """Priors that users write, as values that can be compared, cached and pickled."""
 
-from __future__ import annotations
-
 import math
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +14,7 @@ from ._parameters import Parameters
 from ._trace import Program, entries, record, verify
 from .priors import Prior
 
-PriorLike: TypeAlias = "Prior | Callable[..., Any] | Mapping[str, Any] | None"
+type PriorLike = Prior | Callable[..., Any] | Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -149,7 +147,7 @@ def _independent(prior: Mapping[str, Any], parameters: Parameters) -> Independen
         frozen = prior[name]
         try:
             factors += _READ[frozen][use]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             read = _factors(frozen, name, *use)
             _READ.setdefault(frozen, {})[use] = read
             factors += read

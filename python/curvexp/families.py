@@ -6,21 +6,17 @@ each class lists, or ``{"natural": theta}``, or ``{"expectation": eta}``. Eta is
 statistic, and theta its coefficient in the log density.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from . import _core
 from ._arrays import as_count, as_floats, as_number
 from ._parameters import Parameters
 from ._trace import Program, entries, required_arguments, trace
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 __all__ = [
     "Bernoulli",

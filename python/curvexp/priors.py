@@ -4,23 +4,16 @@
 parameter's name to a frozen SciPy distribution.
 """
 
-from __future__ import annotations
-
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from . import _core
 from ._arrays import as_floats
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-_T = TypeVar("_T")
 
 __all__ = ["Flat", "FlatLogScale", "Jeffreys", "Prior", "Stein", "UniformShrinkage"]
 
@@ -37,7 +30,7 @@ def _built(prior: Prior | None) -> _core.Prior:
     return _core.Prior.default() if prior is None else prior._build()
 
 
-def _remembering(prepare: Callable[[_core.Prior], _T]) -> Callable[[Prior | None], _T]:
+def _remembering[T](prepare: Callable[[_core.Prior], T]) -> Callable[[Prior | None], T]:
     """Applies ``prepare`` to the core's form of a prior, and keeps the last few results."""
     return functools.lru_cache(32)(lambda prior: prepare(_built(prior)))
 

@@ -10,9 +10,10 @@ import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from . import _core
 from ._arrays import Array, as_floats, as_number
@@ -21,8 +22,6 @@ from ._trace import compiled
 from .priors import Stein
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
     from ._user_priors import PriorLike
 
 __all__ = [
@@ -38,7 +37,7 @@ __all__ = [
     "Shifted",
 ]
 
-_Shift: TypeAlias = "float | Callable[..., Any]"
+type _Shift = float | Callable[..., Any]
 
 
 class _Context(NamedTuple):

@@ -1,8 +1,6 @@
 """A covariance estimator for scikit-learn, which this module imports."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,8 +18,7 @@ except ImportError as error:
         "curvexp.sklearn needs scikit-learn 1.6 or later: pip install 'curvexp[sklearn]'"
     ) from error
 
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 __all__ = ["BayesSpikedCovariance"]
 

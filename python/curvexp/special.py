@@ -1,17 +1,13 @@
 """Modified Bessel functions of the first kind, to 1e-12 at any order and argument."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from . import _core
 from ._arrays import Array, as_floats
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 __all__ = ["bessel_ratio", "log_bessel_i"]
 

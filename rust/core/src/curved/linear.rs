@@ -95,7 +95,7 @@ impl Prepared {
 /// Moves the `linear` coordinates of a point to their least-squares values, given its score.
 pub(super) fn project(axes: &[Axis], linear: &[usize], score: &Score, x: &mut [f64]) {
     let (dim, count) = (axes.len(), linear.len());
-    let mut work = smallvec::SmallVec::<[f64; 64]>::from_elem(0.0, count * (count + 1));
+    let mut work = smallvec::SmallVec::<f64, 64>::from_elem(0.0, count * (count + 1));
     let (lower, step) = work.split_at_mut(count * count);
     for column in 0..dim {
         step.iter_mut().zip(linear).for_each(|(entry, &k)| *entry = score.lower[k * dim + column]);

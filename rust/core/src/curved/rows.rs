@@ -22,11 +22,11 @@ pub struct Rows {
 pub(super) fn replicates<I: Iterator<Item = f64>>(
     count: usize,
     given: impl Fn(usize) -> I,
-) -> Vec<SmallVec<[usize; 2]>> {
-    let mut sets: Vec<SmallVec<[usize; 2]>> = Vec::with_capacity(count);
+) -> Vec<SmallVec<usize, 2>> {
+    let mut sets: Vec<SmallVec<usize, 2>> = Vec::with_capacity(count);
     let mut places = FxHashMap::with_capacity_and_hasher(count, Default::default());
     for row in 0..count {
-        let key: SmallVec<[u64; 2]> = given(row).map(f64::to_bits).collect();
+        let key: SmallVec<u64, 2> = given(row).map(f64::to_bits).collect();
         let place = *places.entry(key).or_insert(sets.len());
         sets.resize(sets.len().max(place + 1), SmallVec::new());
         sets[place].push(row);

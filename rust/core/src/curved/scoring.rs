@@ -20,8 +20,8 @@ use crate::numerics::{small, threads};
 #[derive(Clone, Default)]
 pub(super) struct Score {
     pub value: f64,
-    pub gradient: SmallVec<[f64; 4]>,
-    pub lower: SmallVec<[f64; 9]>,
+    pub gradient: SmallVec<f64, 4>,
+    pub lower: SmallVec<f64, 9>,
 }
 
 /// Fills a score for each point, from a tape whose outputs are a value, its gradient and a Jacobian.

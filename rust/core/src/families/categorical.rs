@@ -124,7 +124,7 @@ impl Family for Categorical {
             *total += p;
             Some(*total)
         });
-        let cumulative: smallvec::SmallVec<[f64; 16]> = running.collect();
+        let cumulative: smallvec::SmallVec<f64, 16> = running.collect();
         out.fill_with(|| {
             let level = random::uniform(rng) * cumulative[self.labels - 1];
             cumulative.partition_point(|&total| total < level) as f64

@@ -3,7 +3,7 @@
 //! Differences are taken along a basis that is whitened anew at each step, so scaling and
 //! correlation cost nothing. A stencil and a line search are each one block of points.
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::log_density::{Axis, LogDensity, Scale, usable, values_at};
 use crate::Result;
@@ -36,9 +36,9 @@ impl Mode {
 
     /// The lower Cholesky factor of the covariance of these axes, in this order. It comes from
     /// rotating the basis, since the covariance itself would lose a narrow ridge to rounding.
-    pub fn factor(&self, order: &[usize]) -> SmallVec<[f64; 16]> {
-        let mut lower = smallvec![0.0; order.len() * order.len()];
-        let mut step: Numbers = smallvec![0.0; order.len()];
+    pub fn factor(&self, order: &[usize]) -> SmallVec<f64, 16> {
+        let mut lower = SmallVec::from_elem(0.0, order.len() * order.len());
+        let mut step: Numbers = SmallVec::from_elem(0.0, order.len());
         for column in self.basis.chunks(self.x.len()) {
             step.iter_mut().zip(order).for_each(|(entry, &axis)| *entry = column[axis]);
             small::add_outer(&mut lower, &mut step);
@@ -106,8 +106,8 @@ const LADDER: [f64; 16] =
 const LONGEST_MOVE: f64 = 20.0;
 
 /// Scratch space, which for a few axes needs no allocation.
-pub(super) type Numbers = SmallVec<[f64; 4]>;
-pub(super) type Indices = SmallVec<[usize; 4]>;
+pub(super) type Numbers = SmallVec<f64, 4>;
+pub(super) type Indices = SmallVec<usize, 4>;
 
 /// A peak at zero that is narrower than this is a pole.
 pub(super) const POLE: f64 = 1e-60;
@@ -178,7 +178,7 @@ impl Climb<'_> {
                 && iteration + 2 < self.iterations
             {
                 let next: Numbers = (0..dim).map(|k| position(0, k)).collect();
-                (leapt_from, leaps) = (Some((Numbers::from_slice(&mode.x), mode.value)), leaps - 1);
+                (leapt_from, leaps) = (Some((Numbers::from(&mode.x[..]), mode.value)), leaps - 1);
                 mode.x.copy_from_slice(&next);
                 continue;
             }
@@ -235,7 +235,7 @@ impl Climb<'_> {
     ) -> Result<Option<Quadratic>> {
         let dim = mode.x.len();
         let rank = mode.basis.len() / dim;
-        let mut moves: SmallVec<[(usize, Option<usize>); 10]> =
+        let mut moves: SmallVec<(usize, Option<usize>), 10> =
             (0..rank).map(|i| (i, None)).collect();
         if !self.diagonal {
             moves.extend((0..rank).flat_map(|i| (0..i).map(move |j| (i, Some(j)))));
@@ -250,8 +250,8 @@ impl Climb<'_> {
             return Ok(None);
         }
         let mut model = Quadratic {
-            gradient: smallvec![0.0; rank],
-            curvature: smallvec![0.0; rank * rank],
+            gradient: SmallVec::from_elem(0.0, rank),
+            curvature: SmallVec::from_elem(0.0, rank * rank),
             best: (f64::NEG_INFINITY, 0, 0.0),
         };
         let mut fits = true;
@@ -293,7 +293,7 @@ fn whiten(axes: &[Axis], basis: &mut [f64], model: &Quadratic) -> (Numbers, f64,
     let stretch: Numbers = (0..rank)
         .map(|i| model.curvature[i * rank + i].abs().clamp(1e-4, 1e300).sqrt().recip())
         .collect();
-    let mut lower: Numbers = smallvec![0.0; rank * rank];
+    let mut lower: Numbers = SmallVec::from_elem(0.0, rank * rank);
     let mut damping = 0.0;
     loop {
         for i in 0..rank {
@@ -313,8 +313,8 @@ fn whiten(axes: &[Axis], basis: &mut [f64], model: &Quadratic) -> (Numbers, f64,
     gradient.iter_mut().zip(&stretch).for_each(|(slope, stretch)| *slope *= stretch);
     small::solve_lower(&lower, &mut gradient);
 
-    let mut direction: Numbers = smallvec![0.0; dim];
-    let mut row: Numbers = smallvec![0.0; rank];
+    let mut direction: Numbers = SmallVec::from_elem(0.0, dim);
+    let mut row: Numbers = SmallVec::from_elem(0.0, rank);
     for k in 0..dim {
         (0..rank).for_each(|i| row[i] = basis[i * dim + k] * stretch[i]);
         small::solve_lower(&lower, &mut row);

@@ -200,7 +200,7 @@ impl Integral {
                 largest + 1e-300 + 1e-14 * origin.abs()
             };
             let (tail, _) = tails().find(|(tail, probes)| {
-                let own: SmallVec<[f64; 4]> =
+                let own: SmallVec<f64, 4> =
                     rest.by_ref().take(probes.len()).map(magnitude).collect();
                 tail.diverges(&own)
             })?;

@@ -60,7 +60,7 @@ impl Ridge<'_> {
     }
 
     pub fn probe(&self, crest: &Mode, log_density: f64) -> Probe {
-        let x = Numbers::from_slice(&crest.x);
+        let x = Numbers::from(&crest.x[..]);
         let distance = (x[self.axis] - self.mode.x[self.axis]).abs();
         let (reach, stretch) =
             if self.is_linear() { (distance.ln(), distance.ln()) } else { (distance, 0.0) };

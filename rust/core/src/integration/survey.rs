@@ -241,7 +241,7 @@ impl<'a> Search<'a> {
             Scale::Periodic(period) => period / 8.0,
         };
         let nearest = (2.0 * spread).max(1e-15 * farthest).max(1e-300);
-        let distances: smallvec::SmallVec<[f64; 32]> =
+        let distances: smallvec::SmallVec<f64, 32> =
             std::iter::successors(Some(nearest), |d| Some(1.5 * d))
                 .take_while(|&d| d < farthest)
                 .collect();

@@ -83,7 +83,7 @@ fn sweep(mut rows: &mut [f64], uvw: [&[f64]; 3], images: &mut Vec<f64>) -> Resul
     let bands = (count * count / (2 * BAND)).clamp(1, MOST_BANDS);
     images.clear();
     images.resize(bands * stride, 0.0);
-    let mut items = SmallVec::<[_; 1]>::new();
+    let mut items = SmallVec::<_, 1>::new();
     for (band, image) in images.chunks_mut(stride).enumerate().rev() {
         let first = (count as f64 * (band as f64 / bands as f64).sqrt()) as usize / LANES * LANES;
         let own;

@@ -11,7 +11,7 @@ use crate::{Result, require};
 impl Normal {
     pub(super) fn draw(&self, parameters: &[f64], rng: &mut Rng, out: &mut [f64]) -> Result<()> {
         let ((mean, covariance), dim) = (self.unpack_values(parameters), self.dim);
-        let mut root = smallvec::SmallVec::<[f64; 16]>::from_slice(covariance);
+        let mut root = smallvec::SmallVec::<f64, 16>::from(covariance);
         require!(small::cholesky(&mut root, dim, 0.0), "{}", self.constraint());
         random::precise_normals(rng, out);
         if let ([mean], [sd]) = (mean, &root[..]) {

@@ -7,7 +7,7 @@ mod walls;
 
 use std::sync::Arc;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::MAX_QUADRATURE_DIM as DIM;
 use super::nest::Nest;
@@ -18,8 +18,8 @@ use crate::integration::log_density::Scale;
 use crate::integration::panel::{self, Goal, Panel, Refined, WEIGHTS};
 use crate::integration::rule::Rule;
 
-type Peaks = SmallVec<[Peak; 1]>;
-type Rules = SmallVec<[Trapezoid<Inner>; 1]>;
+type Peaks = SmallVec<Peak, 1>;
+type Rules = SmallVec<Trapezoid<Inner>, 1>;
 /// The line inside a node, unless the node is innermost or that line is empty.
 pub(super) type Inner = Option<Arc<Integrated>>;
 
@@ -29,7 +29,7 @@ pub(super) struct Part {
 }
 
 pub(super) struct Integrated {
-    pub parts: SmallVec<[Part; 1]>,
+    pub parts: SmallVec<Part, 1>,
     /// The innermost nodes, in all.
     pub count: usize,
     pub log_mass: f64,
@@ -132,7 +132,7 @@ impl<'n, 'a> Slice<'n, 'a> {
         } else {
             0.0
         };
-        let mut pending: SmallVec<[Fit; 2]> =
+        let mut pending: SmallVec<Fit, 2> =
             self.seeds.iter().rev().map(|seed| seed.fits[level]).collect();
         let mut rules = Rules::new();
         let resolves = |rule: &Trapezoid<Inner>, fit: &Fit| {
@@ -233,7 +233,7 @@ impl<'n, 'a> Slice<'n, 'a> {
                     width: narrowest,
                     step: 0.5,
                 };
-                rules = smallvec![Trapezoid::round(self, fit, period)?];
+                rules = [Trapezoid::round(self, fit, period)?].into();
                 self.noise = self.noise.max(rules[0].noise);
             }
         }
@@ -253,7 +253,7 @@ impl<'n, 'a> Slice<'n, 'a> {
             noise: self.noise,
             peaks: Peaks::new(),
         };
-        let mut peaks = SmallVec::<[(f64, Peak); 1]>::new();
+        let mut peaks = SmallVec::<(f64, Peak), 1>::new();
         // A rule that is fitted to the edge of a plateau has tiny weights there, and so took itself
         // to be allowed far more error than its mass is.
         let is_rough = |rule: &Trapezoid<Inner>| {

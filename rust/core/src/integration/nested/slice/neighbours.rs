@@ -14,7 +14,7 @@ impl Slice<'_, '_> {
     pub(super) fn expected(&self, x: f64) -> Peaks {
         let (level, axis) = (self.level, self.nest.axis(self.level));
         let after = self.visited.partition_point(|(position, _)| *position < x);
-        let mut near: SmallVec<[_; 4]> = self.visited
+        let mut near: SmallVec<_, 4> = self.visited
             [after.saturating_sub(2)..self.visited.len().min(after + 2)]
             .iter()
             .collect();
@@ -64,8 +64,8 @@ impl Slice<'_, '_> {
     }
 
     /// The peaks among nodes in order, each with its log density, the highest first.
-    pub(super) fn peaks_of(&self, nodes: &[Node<Inner>], step: f64) -> SmallVec<[(f64, Peak); 1]> {
-        let mut found = SmallVec::<[(f64, Peak); 1]>::new();
+    pub(super) fn peaks_of(&self, nodes: &[Node<Inner>], step: f64) -> SmallVec<(f64, Peak), 1> {
+        let mut found = SmallVec::<(f64, Peak), 1>::new();
         let last = nodes.len().saturating_sub(1);
         let top = nodes.iter().fold(f64::NEG_INFINITY, |top, node| top.max(node.value));
         for (i, node) in nodes.iter().enumerate() {
