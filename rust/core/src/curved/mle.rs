@@ -1,5 +1,6 @@
 //! The maximum likelihood estimate, and the Fisher information at a point.
 
+use super::escape::check_attained;
 use super::information::{Direction, first_dependent, whitened_jacobian};
 use super::model::Curved;
 use super::rows::Rows;
@@ -169,6 +170,8 @@ impl Curved {
             let scoring = Scoring::new(self, prepared, false)?;
             polish(&scoring, &rows, &mut mode.x, |score| newton_step(&mode.basis, unit, score))?;
             polish(&scoring, &rows, &mut mode.x, |score| scoring_step(unit, score))?;
+            let scoring = Scoring::new(self, prepared, has_known_noise)?;
+            check_attained(&scoring, &rows, &mode.x, unit)?;
         }
         Ok(prepared.charted.point(&mode.x))
     }

@@ -7,6 +7,7 @@ mod band;
 mod batch;
 mod collapsed;
 mod curve;
+mod escape;
 mod information;
 mod integrated;
 mod linear;

@@ -107,13 +107,14 @@ impl Starts<'_> {
         Ok((is_sound && small::cholesky(&mut matrix, dim, 0.05)).then_some(matrix))
     }
 
-    /// Whether a peak with this metric is clear of rounding, and narrow on each axis that has an end.
+    /// Whether a peak with this metric is clear of rounding, and too narrow to be a plateau.
     fn is_distinct(&self, scoring: &Scoring, frame: &Whitening, x: &[f64], score: &Score) -> bool {
-        let is_narrow = |k: usize| frame.spread(k) < 0.3 * scoring.axes[k].widest();
+        let widest = |k: usize| match scoring.axes[k].scale {
+            Scale::Linear => 1e3 * x[k].abs(),
+            _ => 0.3 * scoring.axes[k].widest(),
+        };
         scoring.magnitude(x, score) < 1e16 * frame.unit
-            && (0..x.len()).all(|k| {
-                scoring.axes[k].scale == Scale::Linear || Some(k) == frame.idle || is_narrow(k)
-            })
+            && (0..x.len()).all(|k| Some(k) == frame.idle || frame.spread(k) < widest(k))
     }
 
     /// The peak beside `x`, whose score is given, to rounding or to 1e-12 of the deviation that a

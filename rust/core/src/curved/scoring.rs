@@ -162,7 +162,7 @@ impl Score {
 
 #[derive(Clone, Copy)]
 pub(super) struct Scoring<'a> {
-    model: &'a Curved,
+    pub model: &'a Curved,
     prepared: &'a Prepared,
     pub axes: &'a [Axis],
     /// Whether values are minus half the sum of squares, whose own size sets the scale.

@@ -6,6 +6,9 @@ use super::beyond::{STRIDE, continued};
 use super::table::Features;
 use crate::Result;
 
+/// A coordinate this large on a logarithmic axis is within 1e-9 of the end, or beyond 1e9.
+pub const FAR_OUT: f64 = 20.0;
+
 /// How a coordinate relates to the quantity behind it, which sets where modes and tails are sought.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scale {

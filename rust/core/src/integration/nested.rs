@@ -165,9 +165,13 @@ pub fn marginal(
 ) -> Result<Tabulated> {
     let order = nesting(density, Some(axis));
     let accuracy = Accuracy { tolerance, margin: -least_tail.ln() - 2.0 };
-    let surrogate = accuracy.surrogate(density, survey, tolerance)?;
+    // A tail is all at its own distance, where a shifted peak has half its mass nearer.
+    let surrogate = Accuracy { margin: 1.6 * accuracy.margin, ..accuracy }
+        .surrogate(density, survey, tolerance)?;
     let density = surrogate.as_ref().map_or(density, |surrogate| surrogate);
-    let mut nest = Nest::new(density, &order, accuracy, survey);
+    // Its tails are wanted too, so the light lines keep their room however long it takes.
+    let mut nest =
+        Nest { purpose: Purpose::Shared, ..Nest::new(density, &order, accuracy, survey) };
     let tolerance = tolerance.max(4.0 * survey.floor);
     Slice::outermost(&mut nest, &seeds(survey, &order)).tabulate(centre, tolerance, least_tail)
 }

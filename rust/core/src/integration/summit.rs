@@ -1,13 +1,10 @@
 //! The highest point of a density, which may lie at the end of an axis or not exist.
 
 use super::climb::{Climb, Mode};
-use super::log_density::{Axis, LogDensity, Scale, usable, values_at};
+use super::log_density::{Axis, FAR_OUT, LogDensity, Scale, usable, values_at};
 use super::nested::MAX_QUADRATURE_DIM;
 use super::noise::noise;
 use crate::{Result, fail};
-
-/// A coordinate this large on a logarithmic axis is within 1e-9 of the end, or beyond 1e9.
-const FAR_OUT: f64 = 20.0;
 
 /// The highest point. Coordinates that lie at a finite end of their axis are infinite.
 pub struct Summit {

@@ -85,9 +85,19 @@ impl<'a> Surrogate<'a> {
         let (mut values, mut errors) =
             (own.exact_at(&[&trials[..], &vec![0.0; dim]].concat())?, Vec::new());
         own.terms[0].coefficient = values.pop().unwrap_or(f64::NAN);
+        // It is trusted beyond its trials on the grounds that the density falls much as a normal does.
+        let top = own.terms[0].coefficient;
+        if !trials
+            .chunks(dim)
+            .zip(&values)
+            .all(|(z, value)| top - value > 0.3 * small::dot(z, z) - 2.0)
+        {
+            return Ok(None);
+        }
         // Past the bulk, an error counts by the mass there, but it never passes if it nears one.
-        let weight = |z: &[f64]| {
-            let beyond = (small::dot(z, z).sqrt() - shift).max(0.0).powi(2) - dim as f64 - 1.0;
+        let weight = |z: &[f64], value: f64| {
+            let radius = small::dot(z, z).min(2.0 * (top - value)).max(0.0).sqrt();
+            let beyond = (radius - shift).max(0.0).powi(2) - dim as f64 - 1.0;
             (-0.4 * beyond).exp().clamp(tolerance, 1.0)
         };
         while own.degree < MOST_DEGREE
@@ -99,7 +109,7 @@ impl<'a> Surrogate<'a> {
                 .chunks(dim)
                 .zip(found)
                 .zip(&values)
-                .map(|((z, found), value)| weight(z) * (found - value).abs());
+                .map(|((z, found), value)| weight(z, *value) * (found - value).abs());
             own.error = weighted
                 .fold(0.0, |most, error| if error <= most { most } else { error.min(f64::MAX) });
             if own.error < 0.3 * tolerance {
@@ -136,8 +146,9 @@ impl<'a> Surrogate<'a> {
             let mut z: Vec<f64> =
                 (0..dim).map(|k| self.axes()[k].offset(self.centre[k], probe.x[k])).collect();
             small::solve_lower(&self.lower, &mut z);
-            if small::dot(&z, &z).sqrt() < self.reach() {
-                trials.extend(z);
+            let length = small::dot(&z, &z).sqrt();
+            for radius in [4.0, 6.0, 8.0] {
+                trials.extend(z.iter().map(|z| z * (radius + self.shift - 1.0) / length));
             }
         }
         trials

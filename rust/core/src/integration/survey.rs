@@ -3,7 +3,8 @@
 use super::climb::{Climb, Indices, Mode, POLE};
 use super::design::{axis_grid, local_peaks, spread_points};
 use super::line::vertex;
-use super::log_density::{LogDensity, Scale, usable, values_at};
+use super::log_density::{FAR_OUT, LogDensity, Scale, usable, values_at};
+use super::narrow::narrow_mode;
 use super::nested::MAX_QUADRATURE_DIM;
 use super::noise::noise;
 use super::pole::off_wall;
@@ -182,6 +183,11 @@ impl<'a> Search<'a> {
                 start.x[axis] = vertex([left, peak, right].map(node)).0;
             }
             self.climb(start)?;
+            if !axes[axis].oscillates {
+                let narrow =
+                    narrow_mode(self.density, &self.modes, (x, axis), (positions, values), peak)?;
+                self.modes.extend(narrow);
+            }
         }
         Ok(())
     }
@@ -359,6 +365,22 @@ impl<'a> Search<'a> {
                 }
                 let tail =
                     if escaped { None } else { Some(Tail::follow(self.density, best, k, upward)?) };
+                // A peak far out, with no density beyond it, is only where rounding took over.
+                let is_cut_off = |tail: &Tail| {
+                    let is_far = axis.scale == Scale::Logarithmic
+                        && best.x[k] * if upward { 1.0 } else { -1.0 } > FAR_OUT;
+                    is_far && tail.probes.is_empty()
+                };
+                if tail.as_ref().is_some_and(is_cut_off)
+                    && noise(self.density, &best.x, &best.basis)? > 1e-6
+                {
+                    fail!(
+                        Improper,
+                        "the posterior is improper: its density rises as {}, until rounding hides it. The model may fit these \
+                         data exactly, as when they are all equal; add data, or use a proper prior",
+                        axis.escape(upward)
+                    );
+                }
                 match tail.filter(|tail| !tail.diverges(&[])) {
                     Some(tail) => tails.push(tail),
                     None => fail!(

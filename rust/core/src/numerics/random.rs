@@ -216,7 +216,9 @@ mod tests {
         assert!(levels.iter().all(|&z| z != 0.0));
         vectorized!(simd => map(simd, &mut levels, #[inline(always)] |z| normal_cdf(z)));
         let mut counts = [0.0; CELLS * CELLS];
-        for (first, second) in levels.chunks_exact(4 * LANES).map(|run| run.split_at(2 * LANES)) {
+        for (first, second) in
+            levels.as_chunks::<{ 4 * LANES }>().0.iter().map(|run| run.split_at(2 * LANES))
+        {
             for (a, b) in first.iter().zip(second) {
                 counts[(a * CELLS as f64) as usize * CELLS + (b * CELLS as f64) as usize] += 1.0;
             }

@@ -240,8 +240,8 @@ impl Many {
                         .select(zero + f64::from(lower), zero - f64::from(upper));
                     step.sides[j] = if round == 0 { pull } else { at(sides, j, place) };
                 }
-                for k in 0..size + size * size {
-                    step.moments[k] = at(moments, k, place);
+                for (k, moment) in step.moments[..size + size * size].iter_mut().enumerate() {
+                    *moment = at(moments, k, place);
                 }
                 let square = step.find(&self.bounds);
                 let length = (LONGEST / square.sqrt()).min(1.0);

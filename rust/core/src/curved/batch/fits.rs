@@ -138,10 +138,8 @@ impl Fitter {
         values: &mut Vec<f64>,
     ) -> Result<(Vec<f64>, Vec<bool>)> {
         let (runs, starts, tops) = scan.launch(cases, thorough, values)?;
-        let mut coordinates = Vec::with_capacity(starts.len() * self.charted.axes.len());
-        for k in 0..self.charted.axes.len() {
-            coordinates.extend(starts.iter().map(|&start| scan.points[start][k]));
-        }
+        let column = |k: usize| starts.iter().map(move |&start| scan.points[start][k]);
+        let coordinates: Vec<f64> = (0..self.charted.axes.len()).flat_map(column).collect();
         let summits = climb(cases, runs, &coordinates, self.precision)?;
         let is_sure = |case: usize| {
             let height = summits.heights[case];

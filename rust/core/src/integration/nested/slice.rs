@@ -56,6 +56,8 @@ pub(super) struct Slice<'n, 'a> {
     end_slopes: [Option<(f64, f64)>; 2],
     /// Peaks of inner lines that turned up where none was expected, with where they did.
     surprises: Vec<Peak>,
+    /// Seeds that lie inside a rule, and are too narrow for its nodes to see.
+    hidden: Vec<Fit>,
     /// The log of the mass that inner lines are known to miss.
     log_missed: f64,
 }
@@ -116,6 +118,7 @@ impl<'n, 'a> Slice<'n, 'a> {
             visited: Vec::new(),
             noise: 0.0,
             surprises: Vec::new(),
+            hidden: Vec::new(),
             log_missed: f64::NEG_INFINITY,
         }
     }
@@ -135,9 +138,12 @@ impl<'n, 'a> Slice<'n, 'a> {
         let mut pending: SmallVec<Fit, 2> =
             self.seeds.iter().rev().map(|seed| seed.fits[level]).collect();
         let mut rules = Rules::new();
+        let spacing_at = |rule: &Trapezoid<Inner>, x: f64| {
+            let after = rule.nodes.partition_point(|node| node.x < x);
+            rule.nodes.get(after).filter(|_| after > 0).map(|node| node.weight)
+        };
         let resolves = |rule: &Trapezoid<Inner>, fit: &Fit| {
-            let after = rule.nodes.partition_point(|node| node.x < fit.centre);
-            after > 0 && rule.nodes.get(after).is_some_and(|node| node.weight < 1.5 * fit.width)
+            spacing_at(rule, fit.centre).is_some_and(|spacing| spacing < 1.5 * fit.width)
         };
         for _ in 0..pending.len() + 16 {
             let Some(mut fit) = pending.pop() else { break };
@@ -168,6 +174,14 @@ impl<'n, 'a> Slice<'n, 'a> {
             }
         }
         rules.sort_by(|a, b| a.nodes[0].x.total_cmp(&b.nodes[0].x));
+        if self.seeds.len() > 1 {
+            let is_hidden = |fit: &Fit| {
+                let spacings = rules.iter().filter_map(|rule| spacing_at(rule, fit.centre));
+                spacings.reduce(f64::min).is_some_and(|spacing| spacing > 2.0 * fit.width)
+            };
+            self.hidden =
+                self.seeds.iter().map(|seed| seed.fits[level]).filter(is_hidden).collect();
+        }
         Ok(rules)
     }
 
@@ -178,6 +192,12 @@ impl<'n, 'a> Slice<'n, 'a> {
         goal: Goal,
     ) -> Result<Refined<Vec<Node<Inner>>>> {
         let mut breaks: Vec<f64> = rules.iter().flat_map(first_breaks).collect();
+        // A break on a hidden peak shows it to both panels, which then halve their way to it.
+        let span = breaks
+            .iter()
+            .fold((f64::MAX, f64::MIN), |(least, most), &x| (least.min(x), most.max(x)));
+        let around = |fit: &Fit| [-8.0, 0.0, 8.0].map(|widths| fit.centre + widths * fit.width);
+        breaks.extend(self.hidden.iter().flat_map(around).filter(|&x| span.0 < x && x < span.1));
         if self.goes_round(rules) {
             breaks.retain(|x| (self.window.0..self.window.1).contains(x));
             breaks.extend(
@@ -261,7 +281,8 @@ impl<'n, 'a> Slice<'n, 'a> {
             rule.outcome != Outcome::Converged
                 || (!self.is_smooth() && error > 5.0 * allowed.max(self.noise))
         };
-        let is_unresolved = !unbounded && (overlap || rules.iter().any(is_rough));
+        let is_unresolved =
+            !unbounded && (overlap || !self.hidden.is_empty() || rules.iter().any(is_rough));
         let most_panels = if self.inner_levels().is_empty() { 400 } else { 150 } + 8 * rules.len();
         // Around a singularity the outermost line gives up most of its room for other integrands.
         let slack = if self.level == 0 && self.noise < allowed { 30.0 } else { 1.0 };
@@ -273,6 +294,7 @@ impl<'n, 'a> Slice<'n, 'a> {
             has_kinks: !self.is_smooth(),
         };
         if is_unresolved
+            && self.hidden.is_empty()
             && self.inner_levels().is_empty()
             && !self.goes_round(&rules)
             && let Some(nodes) =

@@ -54,10 +54,9 @@ impl CompressedPosterior {
         let mut pending = Vec::new();
         for (case, out) in out.iter_mut().enumerate() {
             *out = if accurate[case] { values[case] } else { f64::NEG_INFINITY };
-            pending.extend(
-                Some(case)
-                    .filter(|_| !accurate[case] && self.model().support.contains(points[case])),
-            );
+            if !accurate[case] && self.model().support.contains(points[case]) {
+                pending.push(case);
+            }
         }
         share_pilots(Columns::by_item(points, 1), 1, pending, out, |pilot, group| {
             let (y, own): (f64, Vec<f64>) =

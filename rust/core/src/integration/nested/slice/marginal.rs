@@ -79,6 +79,7 @@ impl Slice<'_, '_> {
         if let [rule] = &rules[..]
             && is_costly
             && self.is_smooth()
+            && self.hidden.is_empty()
             && rule.outcome == Outcome::Converged
             && let Some(table) = self.interpolated(&rule.nodes, rule.log_mass, goal)?
         {
