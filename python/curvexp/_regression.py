@@ -38,7 +38,7 @@ class NumericalPosterior(Posterior):
             raise ValueError("the series is too short for any value to have all its lags")
         weights = np.broadcast_to(n[:, None] / size, rows.shape[:2])
         y, weights, z = (np.ascontiguousarray(a) for a in (rows[..., -1], weights, rows[..., :-1]))
-        return general, general._core.summarize(y, y.shape, weights, z, self._batch.errors)
+        return general, general._core.summarize(y, (len(y), size), weights, z, self._batch.errors)
 
     def _densities(self, kind: str, covariates: Array, rows: int) -> _core.Densities:
         if self._batch.shape and self._model._lags:

@@ -110,7 +110,7 @@ class _Intercepts:
 
     __slots__ = ()
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: Any, /, *inputs: Any, **options: Any) -> Any:
         target = options.pop("out", None)
         options.pop("dtype", None)
         if ufunc.signature is None:

@@ -39,6 +39,20 @@ impl Normalizer {
         if self.order == 0.0 {
             return self.bessel.ln_i_scaled(kappa);
         }
+        self.ln_scaled_above_zero(kappa)
+    }
+
+    /// One copy for each instruction set. Inlined, it would put 100 KB into every kernel that uses it.
+    #[inline(never)]
+    fn ln_scaled_above_zero<S: Simd>(&self, kappa: V<S>) -> V<S> {
+        kappa.simd.vectorize(
+            #[inline(always)]
+            || self.in_two_forms(kappa),
+        )
+    }
+
+    #[inline(always)]
+    fn in_two_forms<S: Simd>(&self, kappa: V<S>) -> V<S> {
         // The first form cancels by kappa, and the second by order ln(order).
         let near = kappa.simd_lt(1000.0 + 10.0 * self.order);
         let mut value = kappa;

@@ -75,41 +75,65 @@ pub fn for_each_with<T: Send, W>(
     scratch: impl Fn() -> W + Sync,
     work: impl Fn(&mut W, T) -> Result<()> + Sync,
 ) -> Result<()> {
+    dispense(&mut items, &scratch, &work)
+}
+
+/// Behind pointers, each caller's work is compiled once, not at every place that it is called.
+#[inline(never)]
+fn dispense<T: Send, W>(
+    items: &mut (dyn Iterator<Item = T> + Send),
+    scratch: &(dyn Fn() -> W + Sync),
+    work: &(dyn Fn(&mut W, T) -> Result<()> + Sync),
+) -> Result<()> {
     if items.size_hint().1.is_some_and(|count| count <= 1) || JOB.with_borrow(Option::is_some) {
         let mut scratch = scratch();
-        items.next().map_or(Ok(()), |first| work(&mut scratch, first))?;
-        return items.try_for_each(|item| checkpoint().and_then(|()| work(&mut scratch, item)));
+        for (index, item) in items.enumerate() {
+            if index > 0 {
+                checkpoint()?;
+            }
+            work(&mut scratch, item)?;
+        }
+        return Ok(());
     }
-    let queue = Mutex::new((items.enumerate(), None::<(usize, Error)>));
-    let lock = || queue.lock().unwrap_or_else(PoisonError::into_inner);
-    let cancel = Arc::new(AtomicBool::new(false));
-    let drain = || {
+    let queue = Mutex::new(items.enumerate());
+    share(&|has_failed| {
+        let mut scratch = scratch();
+        while !has_failed.load(Relaxed) {
+            let Some((index, item)) = queue.lock().unwrap_or_else(PoisonError::into_inner).next()
+            else {
+                break;
+            };
+            checkpoint().and_then(|()| work(&mut scratch, item)).map_err(|error| (index, error))?;
+        }
+        Ok(())
+    })
+}
+
+/// What a thread does until the items run out or the flag rises. It may fail at an item.
+type Drain<'a> = dyn Fn(&AtomicBool) -> std::result::Result<(), (usize, Error)> + Sync + 'a;
+
+/// Runs `drain` on every thread, as one job.
+fn share(drain: &Drain) -> Result<()> {
+    let (cancel, has_failed) = (Arc::new(AtomicBool::new(false)), AtomicBool::new(false));
+    let failures = Mutex::new(Vec::new());
+    let take_part = || {
         JOB.set(Some(cancel.clone()));
         let _membership = Membership;
-        let mut scratch = scratch();
-        let next = || match &mut *lock() {
-            (items, None) => items.next(),
-            _ => None,
-        };
-        while let Some((index, item)) = next() {
-            if let Err(error) = checkpoint().and_then(|()| work(&mut scratch, item)) {
-                cancel.fetch_or(error == Error::Interrupted, Relaxed);
-                let failure = &mut lock().1;
-                if failure.as_ref().is_none_or(|(earliest, _)| index < *earliest) {
-                    *failure = Some((index, error));
-                }
-            }
+        if let Err((index, error)) = drain(&has_failed) {
+            cancel.fetch_or(error == Error::Interrupted, Relaxed);
+            has_failed.store(true, Relaxed);
+            failures.lock().unwrap_or_else(PoisonError::into_inner).push((index, error));
         }
     };
     let pool = pool();
     pool.in_place_scope(|scope| {
         for _ in 1..pool.current_num_threads() {
-            scope.spawn(|_| drain());
+            scope.spawn(|_| take_part());
         }
-        drain();
+        take_part();
     });
-    let failure = lock().1.take();
-    match failure {
+    let failures = failures.into_inner().unwrap_or_else(PoisonError::into_inner);
+    match failures.into_iter().min_by_key(|(index, _)| *index) {
         _ if cancel.load(Relaxed) => Err(Error::Interrupted),
         Some((_, error)) => Err(error),
         None => Ok(()),
@@ -126,6 +150,11 @@ pub fn for_each<T: Send>(
 
 /// `work(0)`, ..., `work(count - 1)`, computed in parallel and returned in order.
 pub fn map<T: Send>(count: usize, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
+    collect(count, &work)
+}
+
+#[inline(never)]
+fn collect<T: Send>(count: usize, work: &(dyn Fn(usize) -> Result<T> + Sync)) -> Result<Vec<T>> {
     if count == 1 {
         return Ok(vec![work(0)?]);
     }
