@@ -360,3 +360,21 @@ def test_many_normal_draws_follow_their_law_and_are_independent():
     for values in (z, z**2 - 1):
         lagged = np.fft.irfft(np.abs(np.fft.rfft(values, 2**20)) ** 2)[:20_000]
         assert np.abs(lagged[1:] / lagged[0]).max() < 5.5 / len(z) ** 0.5
+
+
+def test_many_points_may_include_the_ends_of_the_support():
+    pair = {"a": POSITIVE, "b": POSITIVE}
+    beta = cx.CurvedFamily(f.Beta(), lambda a, b: {"a": a, "b": b}, pair).density([2, 4])
+    y = np.linspace(0, 1, 5000)
+    np.testing.assert_allclose(beta.cdf(y), stats.beta.cdf(y, 2, 4), rtol=1e-8)
+    gamma = cx.CurvedFamily(f.Gamma(), lambda a: {"shape": a, "rate": a * a}, {"a": POSITIVE})
+    predictive = gamma.posterior(gamma.sample(2, 12, rng=1)).predictive()
+    for method in predictive.pdf, predictive.cdf, predictive.sf:
+        np.testing.assert_allclose(method(5 * y)[1::50], method(5 * y[1::50]), rtol=1e-7)
+
+
+@pytest.mark.parametrize("u", [[0, 2], [3, 50], [-3.1, 5]])
+def test_the_whole_interval_of_an_angle_is_a_turn_around_its_mean(u):
+    params = {"a": cx.Periodic(-np.pi, np.pi), "k": POSITIVE}
+    model = cx.CurvedFamily(f.VonMises(), lambda a, k: {"direction": a, "concentration": k}, params)
+    np.testing.assert_allclose(model.density(u).interval(1), [u[0] - np.pi, u[0] + np.pi])

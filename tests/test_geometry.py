@@ -498,3 +498,21 @@ def test_a_zero_absorbs_an_infinite_slope():
     both = [model.geometry(points, given=z, batch=True, errors="mask") for z in (doses, doses[1:])]
     assert both[0].log_jeffreys.mask.tolist() == [False, True, False]
     assert np.ma.allclose(4 * both[0].m_connection, 3 * both[1].m_connection)
+
+
+def test_a_distance_of_zero_is_squared_away_or_refused():
+    z = np.array([(i, j) for i in (-1, 0, 1) for j in (-1, 0, 1)])
+
+    def gain(profile):
+        model = cx.ConditionalFamily(
+            f.Normal(var=1),
+            lambda z, a, b: {"mean": 5 * profile(z[0] - a, z[1] - b)},
+            {"a": REAL, "b": REAL},
+        )
+        return model.geometry([0, 0], given=z).extended_gain
+
+    expected = gain(lambda x, y: np.exp(-(x * x + y * y) / 4))
+    assert gain(lambda x, y: np.exp(-(np.hypot(x, y) ** 2) / 4)) == pytest.approx(expected)
+    assert gain(lambda x, y: np.exp(-((np.hypot(x, y) / 2) ** 2))) == pytest.approx(expected)
+    with pytest.raises(cx.UndefinedEstimateError, match="square root of zero"):
+        gain(lambda x, y: np.cos(np.hypot(x, y)))

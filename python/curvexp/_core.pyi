@@ -36,6 +36,7 @@ __all__ = [
     "curved",
     "divergence",
     "empirical_bayes",
+    "first_not_finite",
     "fisher_circle",
     "fisher_sphere",
     "location_stand_in",

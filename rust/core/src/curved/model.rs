@@ -98,6 +98,19 @@ impl Curved {
         self.embedding.apply(graph, &[u, given].concat())
     }
 
+    /// Not zero where the embedding takes the root of a zero that moves with u, as at the centre of a
+    /// distance. The chain rule gives it no second derivatives there.
+    pub fn corner<'g>(&self, graph: &'g Graph, u: &[Expr<'g>], given: &[Expr<'g>]) -> Expr<'g> {
+        let radicands = self.embedding.radicands().apply(graph, &[u, given].concat());
+        // Unequal speeds keep the rates along different parameters from cancelling.
+        let speeds: Vec<_> = (0..u.len()).map(|k| graph.constant((k as f64 + 2.0).ln())).collect();
+        let slopes = graph.derivatives_along(&radicands, u, &speeds);
+        let bends = graph.derivatives_along(&slopes, u, &speeds);
+        graph.sum(
+            radicands.iter().zip(bends).map(|(x, bend)| x.equals(0.0) * bend.abs().exceeds(0.0)),
+        )
+    }
+
     /// Whether the embedding has no kinks, and oscillates only in angles.
     pub fn is_plain(&self) -> bool {
         let is_angle = |axis: &Axis| matches!(axis.scale, crate::integration::Scale::Periodic(_));

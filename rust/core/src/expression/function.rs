@@ -234,6 +234,13 @@ impl Function {
         switches
     }
 
+    /// The function whose outputs are the arguments of this one's square roots.
+    pub fn radicands(&self) -> Self {
+        let argument =
+            |node: &Node| if let Node::Unary(Unary::Sqrt, a) = *node { Some(a) } else { None };
+        Self { outputs: self.nodes.iter().filter_map(argument).collect(), ..self.clone() }
+    }
+
     /// Whether any output depends on this input.
     pub fn reads(&self, input: usize) -> bool {
         let moving = self.moving(|i| i == input);

@@ -132,6 +132,12 @@ impl<'g> Expr<'g> {
             },
             (Div, _, Some(c)) => a.carry_ends(plain(), 1.0 / c, 0.0),
             (Sub, ..) if a == b => self.graph.constant(0.0),
+            (Mul, ..)
+                if a == b
+                    && let Some(square) = a.square_of_root() =>
+            {
+                square
+            }
             // Signs move outwards, until a sum takes them up.
             _ => match (operation, a.argument_of(Unary::Neg), b.argument_of(Unary::Neg)) {
                 (Add, _, Some(b)) => a - b,
@@ -144,6 +150,18 @@ impl<'g> Expr<'g> {
                 (Sub, ..) => a.as_log_odds(b).unwrap_or_else(plain),
                 _ => plain(),
             },
+        }
+    }
+
+    /// The square of a distance, or of a multiple of one, without the root that has no slope at zero.
+    fn square_of_root(self) -> Option<Self> {
+        let inside = |root: Self| root.argument_of(Unary::Sqrt).filter(|x| x.is_nonnegative());
+        if let Some((a, b)) = self.operands_of(Binary::Mul) {
+            return inside(b).map(|x| a * (a * x)).or_else(|| inside(a).map(|x| b * (b * x)));
+        }
+        match self.operands_of(Binary::Div) {
+            Some((a, b)) => inside(a).map(|x| x / b / b),
+            None => inside(self),
         }
     }
 

@@ -70,7 +70,9 @@ pub fn interpolate(
                 && (lower == upper || !values[0].is_finite())
             {
                 cell.iter().for_each(|&(index, _)| out[index] = values[0]);
-            } else if error <= tolerance * unit + 8.0 * f64::EPSILON * series[0].abs() {
+            } else if error.is_finite()
+                && error <= tolerance * unit + 8.0 * f64::EPSILON * series[0].abs()
+            {
                 let mut found: Vec<f64> = cell
                     .iter()
                     .map(|point| (2.0 * point.1 - lower - upper) / (upper - lower))

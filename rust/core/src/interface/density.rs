@@ -269,7 +269,14 @@ pub trait Densities: Any + Send + Sync {
         let failure = failure.or(self.quantile(&levels, false, out)?);
         for (k, y) in out.iter_mut().enumerate() {
             let start = means[k / share] - PI;
-            *y = start + (*y - start).rem_euclid(TAU);
+            // Where there is hardly any mass, rounding can carry a point across the cut.
+            *y = start
+                + match (masses[k], (*y - start).rem_euclid(TAU)) {
+                    (_, turn) if turn.is_nan() => turn,
+                    (mass, turn) if mass == 0.0 || (mass < 1e-6 && turn > 1.5 * PI) => 0.0,
+                    (mass, turn) if mass == 1.0 || (mass > 1.0 - 1e-6 && turn < 0.5 * PI) => TAU,
+                    (_, turn) => turn,
+                };
         }
         Ok(failure)
     }

@@ -256,7 +256,14 @@ impl<'a> Block<'a> {
         for point in 0..if is_regular { 0 } else { count } {
             let (u, entries) =
                 (self.u(point), |Placed { domain, entry, .. }| entry..entry + Domain::dim(domain));
-            if column(0)[point] != 0.0 {
+            if column(0)[point] == f64::INFINITY {
+                self.faults.add(point, || {
+                    Error::Undefined(format!(
+                        "at u = {u:?} the embedding takes the square root of zero, and cannot be differentiated; move u slightly, or write a \
+                         squared distance without the root"
+                    ))
+                });
+            } else if column(0)[point] != 0.0 {
                 let constraint = || model.compiled.family.constraint();
                 self.faults.add(point, || {
                     Error::Invalid(format!(

@@ -13,7 +13,7 @@ use crate::families::Exprs;
 /// A tape's point is u, then the frame if it has one, and then the inputs named here.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Pass {
-    /// No frame. Whether the member is invalid, then the whitened Jacobian.
+    /// No frame. Whether the member is invalid, or infinity at a corner, then the whitened Jacobian.
     Jacobian(Part),
     /// No frame. Takes a part's [factor](super::block::Block::factor), and gives its frame.
     Frame(Part),
@@ -199,7 +199,11 @@ impl General {
                 let rows = (0..columns.first().map_or(0, Vec::len))
                     .map(|i| columns.iter().map(|column| column[i]).collect::<Exprs>());
                 let entries = rows.filter(|row| !row.iter().all(|entry| entry.is_zero())).flatten();
-                [family.violation(&jets.parameters)].into_iter().chain(entries).collect()
+                let corner = self.model.corner(graph, jets.u, given);
+                [corner.select(f64::INFINITY, family.violation(&jets.parameters))]
+                    .into_iter()
+                    .chain(entries)
+                    .collect()
             }
             Pass::Frame(part) => frame_of(graph, self.part_dim(part), extra),
             Pass::LogJeffreys => {

@@ -146,8 +146,8 @@ impl<R: Radial> Experiment for OnLine<R> {
         }
     }
 
-    /// A plug-in's loss is a sum of squares, so it gains the square of a mean's rounding. A log density
-    /// has terms that grow with every coordinate.
+    /// A plug-in's loss is a sum of squares, so it gains the square of a mean's rounding, and its
+    /// product with a shrinkage of order 1 / n. A log density has terms that grow with every coordinate.
     fn rounding(&self, rule: &Rule) -> f64 {
         let Location { dim, variance } = self.location;
         let size = dim as f64 * (2.0 + self.n[0].ln() + variance.ln().abs());
@@ -155,6 +155,7 @@ impl<R: Radial> Experiment for OnLine<R> {
         let length = dim as f64 / self.n[0] + if R::FROM_MEAN { 0.0 } else { 1.0 / variance };
         tables
             + (2.0 * f64::EPSILON).powi(2) * length
+            + 0.5 * f64::EPSILON * dim as f64 / self.n[0]
             + if rule.is_bayes() { f64::EPSILON * size } else { 0.0 }
     }
 
