@@ -39,7 +39,7 @@ def test_data_without_scatter_have_no_estimate_and_no_posterior(model, x, given)
     for start in None, np.ones(len(model.names)):
         with pytest.raises(cx.UndefinedEstimateError, match="exactly"):
             model.mle(x, start, given=given)
-    with pytest.raises(cx.ImproperPosteriorError, match="exactly"):
+    with pytest.raises(cx.ImproperPosteriorError, match="goes to inf"):
         model.posterior(x, given=given)
 
 
