@@ -34,13 +34,7 @@ impl Curved {
 
 /// Whether no value changes with any of the variables.
 fn is_constant<'g>(values: &[Expr<'g>], variables: &[Expr<'g>]) -> bool {
-    // Unequal speeds keep the rates along different variables from cancelling.
-    let graph = variables[0].graph();
-    let speeds: Vec<f64> = (0..variables.len()).map(|k| (k as f64 + 2.0).ln()).collect();
-    graph
-        .derivatives_along(values, variables, &graph.constants(&speeds))
-        .iter()
-        .all(|rate| rate.is_zero())
+    variables[0].graph().derivatives_askew(values, variables).iter().all(|rate| rate.is_zero())
 }
 
 /// A member as a sum of terms, each an amplitude times a shape.

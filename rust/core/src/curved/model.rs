@@ -102,10 +102,7 @@ impl Curved {
     /// distance. The chain rule gives it no second derivatives there.
     pub fn corner<'g>(&self, graph: &'g Graph, u: &[Expr<'g>], given: &[Expr<'g>]) -> Expr<'g> {
         let radicands = self.embedding.radicands().apply(graph, &[u, given].concat());
-        // Unequal speeds keep the rates along different parameters from cancelling.
-        let speeds: Vec<_> = (0..u.len()).map(|k| graph.constant((k as f64 + 2.0).ln())).collect();
-        let slopes = graph.derivatives_along(&radicands, u, &speeds);
-        let bends = graph.derivatives_along(&slopes, u, &speeds);
+        let bends = graph.derivatives_askew(&graph.derivatives_askew(&radicands, u), u);
         graph.sum(
             radicands.iter().zip(bends).map(|(x, bend)| x.equals(0.0) * bend.abs().exceeds(0.0)),
         )

@@ -11,6 +11,17 @@ impl Graph {
         self.derivatives_along(outputs, &[variable], &[self.constant(1.0)])
     }
 
+    /// The rate of change of each output along one direction in which all `variables` move. Their
+    /// speeds are unequal, so that the rates along different variables do not cancel.
+    pub fn derivatives_askew<'g>(
+        &'g self,
+        outputs: &[Expr<'g>],
+        variables: &[Expr<'g>],
+    ) -> Vec<Expr<'g>> {
+        let speeds: Vec<f64> = (0..variables.len()).map(|k| (k as f64 + 2.0).ln()).collect();
+        self.derivatives_along(outputs, variables, &self.constants(&speeds))
+    }
+
     /// The rate of change of each output when each of `variables` moves at its `velocity`. Any
     /// node can be a variable: what lies beneath it is then ignored.
     pub fn derivatives_along<'g>(
